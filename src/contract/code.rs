@@ -1,0 +1,44 @@
+//! Why a message was refused.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A permanent fault in a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum Code {
+    /// More bytes travel than the limit allows.
+    PayloadTooLarge,
+    /// The body holds a character that the broker refuses.
+    ForbiddenCharacter,
+    /// The body is not UTF-8, or not JSON.
+    MalformedJson,
+    /// The body is JSON, but not an object.
+    SchemaObject,
+    /// The version is an integer, but not an accepted one.
+    SchemaVersion,
+    /// A field is missing, unexpected or wrong.
+    SchemaField,
+}
+
+impl Code {
+    /// The code as outputs spell it, such as `PAYLOAD_TOO_LARGE`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::PayloadTooLarge => "PAYLOAD_TOO_LARGE",
+            Self::ForbiddenCharacter => "FORBIDDEN_CHARACTER",
+            Self::MalformedJson => "MALFORMED_JSON",
+            Self::SchemaObject => "SCHEMA_OBJECT",
+            Self::SchemaVersion => "SCHEMA_VERSION",
+            Self::SchemaField => "SCHEMA_FIELD",
+        }
+    }
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(self.as_str())
+    }
+}

@@ -1,0 +1,322 @@
+//! One SVG chart from plain data. Text is left to the viewer's fonts.
+
+use anyhow::Result;
+use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, ValueFormatter};
+use plotters::prelude::*;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
+
+use super::text::printable;
+
+const WIDTH: u32 = 920;
+const FONT: &str = "sans-serif";
+const INK: RGBColor = RGBColor(28, 36, 48);
+const GRID: RGBColor = RGBColor(228, 232, 237);
+const RULE: RGBColor = RGBColor(179, 38, 30);
+/// Okabe and Ito's colours, which stay apart under colour blindness.
+const PALETTE: [RGBColor; 6] = [
+    RGBColor(213, 94, 0),
+    RGBColor(0, 114, 178),
+    RGBColor(0, 158, 115),
+    RGBColor(204, 121, 167),
+    RGBColor(230, 159, 0),
+    RGBColor(86, 180, 233),
+];
+
+pub struct Chart {
+    pub x: Axis,
+    pub y: Axis,
+    pub series: Vec<Series>,
+    pub rules: Vec<Rule>,
+    pub height: u32,
+}
+
+/// A series with an empty name stays out of the legend. `colour` indexes the palette.
+pub struct Series {
+    pub name: String,
+    pub colour: usize,
+    pub marks: Marks,
+}
+
+pub enum Marks {
+    Line(Vec<(f64, f64)>),
+    Dashes(Vec<(f64, f64)>),
+    Dots(Vec<(f64, f64)>),
+    /// Opposite corners of filled rectangles.
+    Bars(Vec<[(f64, f64); 2]>),
+    /// The same, faint enough to lie under other marks.
+    Bands(Vec<[(f64, f64); 2]>),
+}
+
+/// A labelled threshold across the plot.
+pub enum Rule {
+    Horizontal(f64, String),
+    Vertical(f64, String),
+}
+
+#[derive(Clone)]
+pub struct Axis {
+    title: String,
+    low: f64,
+    high: f64,
+    logarithmic: bool,
+    ticks: Vec<(f64, String)>,
+}
+
+impl Axis {
+    /// From zero to a round number at or above `high`.
+    pub fn linear(title: &str, high: f64, label: impl Fn(f64) -> String) -> Self {
+        let high = if high > 0.0 && high.is_finite() {
+            high
+        } else {
+            1.0
+        };
+        let decade = 10f64.powf((high / 6.0).log10().floor());
+        let step = [1.0, 2.0, 5.0]
+            .into_iter()
+            .find(|step| step * decade * 6.0 >= high)
+            .unwrap_or(10.0)
+            * decade;
+        let steps = (high / step).ceil();
+        let ticks = (0..=steps as u32)
+            .map(|index| f64::from(index) * step)
+            .map(|at| (at, label(at)));
+        Self::labelled(title, 0.0, steps * step, ticks.collect())
+    }
+
+    /// Logarithmic, with ticks at 1, 2 and 5 times the powers of ten.
+    pub fn log(title: &str, low: f64, high: f64, label: impl Fn(f64) -> String) -> Self {
+        let multiples: &[f64] = if high / low > 3e3 {
+            &[1.0]
+        } else {
+            &[1.0, 2.0, 5.0]
+        };
+        let candidates = (-4..=12).flat_map(|power| {
+            multiples
+                .iter()
+                .map(move |multiple| multiple * 10f64.powi(power))
+        });
+        Self::covering(title, low, high, candidates.collect(), label)
+    }
+
+    /// Logarithmic, with ticks at powers of two.
+    pub fn bytes(title: &str, low: f64, high: f64) -> Self {
+        let stride = if high / low > 300.0 { 2 } else { 1 };
+        let candidates = (0..=40).step_by(stride).map(|power| 2f64.powi(power));
+        Self::covering(
+            title,
+            low,
+            high,
+            candidates.collect(),
+            crate::units::rounded_bytes,
+        )
+    }
+
+    /// Linear, with the caller's own ticks.
+    pub fn labelled(title: &str, low: f64, high: f64, ticks: Vec<(f64, String)>) -> Self {
+        Self {
+            title: title.to_owned(),
+            low,
+            high,
+            logarithmic: false,
+            ticks,
+        }
+    }
+
+    fn covering(
+        title: &str,
+        low: f64,
+        high: f64,
+        candidates: Vec<f64>,
+        label: impl Fn(f64) -> String,
+    ) -> Self {
+        let first = candidates
+            .iter()
+            .rposition(|&at| at <= low)
+            .unwrap_or(0)
+            .min(candidates.len() - 2);
+        let last = candidates
+            .iter()
+            .position(|&at| at > high)
+            .unwrap_or(candidates.len() - 1)
+            .max(first + 1);
+        let ticks = candidates[first..=last]
+            .iter()
+            .map(|&at| (at, label(at)))
+            .collect();
+        Self {
+            logarithmic: true,
+            ..Self::labelled(title, candidates[first], candidates[last], ticks)
+        }
+    }
+}
+
+impl Ranged for Axis {
+    type FormatOption = NoDefaultFormatting;
+    type ValueType = f64;
+
+    fn map(&self, value: &f64, (start, end): (i32, i32)) -> i32 {
+        let scale = |at: f64| if self.logarithmic { at.ln() } else { at };
+        let share = (scale(value.clamp(self.low, self.high)) - scale(self.low))
+            / (scale(self.high) - scale(self.low));
+        start + (share * f64::from(end - start)).round() as i32
+    }
+
+    fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
+        if hint.weight().allow_light_points() {
+            Vec::new()
+        } else {
+            self.ticks.iter().map(|(at, _)| *at).collect()
+        }
+    }
+
+    fn range(&self) -> std::ops::Range<f64> {
+        self.low..self.high
+    }
+}
+
+impl ValueFormatter<f64> for Axis {
+    fn format_ext(&self, value: &f64) -> String {
+        self.ticks
+            .iter()
+            .find(|(at, _)| at == value)
+            .map(|(_, label)| printable(label))
+            .unwrap_or_default()
+    }
+}
+
+impl Chart {
+    pub fn new(x: Axis, y: Axis) -> Self {
+        Self {
+            x,
+            y,
+            series: Vec::new(),
+            rules: Vec::new(),
+            height: 320,
+        }
+    }
+
+    pub fn add(&mut self, name: &str, colour: usize, marks: Marks) {
+        self.series.push(Series {
+            name: name.to_owned(),
+            colour,
+            marks,
+        });
+    }
+
+    pub fn svg(&self) -> Result<String> {
+        let mut svg = String::new();
+        self.draw(&SVGBackend::with_string(&mut svg, (WIDTH, self.height)).into_drawing_area())?;
+        Ok(svg)
+    }
+
+    fn draw(&self, area: &DrawingArea<SVGBackend<'_>, plotters::coord::Shift>) -> Result<()> {
+        area.fill(&WHITE)?;
+        let longest_label = self
+            .y
+            .ticks
+            .iter()
+            .map(|(_, label)| label.chars().count())
+            .max()
+            .unwrap_or(0);
+        let label_width = (longest_label as u32 * 7 + 34).clamp(80, 320);
+        let legend_height = self.draw_legend(area, label_width as i32)?;
+        let mut plot = ChartBuilder::on(area)
+            .margin_top(legend_height + 10)
+            .margin_right(32)
+            .x_label_area_size(46)
+            .y_label_area_size(label_width)
+            .build_cartesian_2d(self.x.clone(), self.y.clone())?;
+        plot.configure_mesh()
+            .bold_line_style(GRID)
+            .axis_style(INK.mix(0.5))
+            .label_style((FONT, 15, &INK))
+            .x_desc(&self.x.title)
+            .y_desc(&self.y.title)
+            .draw()?;
+        for series in &self.series {
+            let colour = PALETTE[series.colour % PALETTE.len()];
+            let boxes = |corners: &[[(f64, f64); 2]], opacity| -> Vec<_> {
+                corners
+                    .iter()
+                    .map(|&corners| Rectangle::new(corners, colour.mix(opacity).filled()))
+                    .collect()
+            };
+            match &series.marks {
+                Marks::Line(points) => {
+                    plot.draw_series([PathElement::new(points.clone(), colour.stroke_width(2))])
+                }
+                Marks::Dashes(points) => plot.draw_series(DashedLineSeries::new(
+                    points.clone(),
+                    5,
+                    4,
+                    colour.stroke_width(2),
+                )),
+                Marks::Dots(points) => plot.draw_series(
+                    points
+                        .iter()
+                        .map(|&at| Circle::new(at, 3, colour.mix(0.85).filled())),
+                ),
+                Marks::Bars(corners) => plot.draw_series(boxes(corners, 0.8)),
+                Marks::Bands(corners) => plot.draw_series(boxes(corners, 0.15)),
+            }?;
+        }
+        for (index, rule) in self.rules.iter().enumerate() {
+            let (ends, label, offset) = match rule {
+                Rule::Horizontal(y, label) => {
+                    ([(self.x.low, *y), (self.x.high, *y)], label, (-4, -9))
+                }
+                // Staggered, since a budget and its limit lie close together.
+                Rule::Vertical(x, label) => (
+                    [(*x, self.y.low), (*x, self.y.high)],
+                    label,
+                    (-14, 10 + 16 * index as i32),
+                ),
+            };
+            plot.draw_series(DashedLineSeries::new(ends, 6, 4, RULE.stroke_width(1)))?;
+            let style = (FONT, 15)
+                .into_font()
+                .color(&RULE)
+                .pos(Pos::new(HPos::Right, VPos::Center));
+            plot.draw_series([
+                EmptyElement::at(ends[1]) + Text::new(printable(label), offset, style)
+            ])?;
+        }
+        Ok(area.present()?)
+    }
+
+    /// Draws the legend above the plot, where it hides no data, and returns its height.
+    fn draw_legend(
+        &self,
+        area: &DrawingArea<SVGBackend<'_>, plotters::coord::Shift>,
+        left: i32,
+    ) -> Result<u32> {
+        let (mut x, mut y) = (left, 12);
+        for series in self.series.iter().filter(|series| !series.name.is_empty()) {
+            let width = 44 + 7 * series.name.chars().count() as i32;
+            if x > left && x + width > WIDTH as i32 {
+                (x, y) = (left, y + 18);
+            }
+            let colour = PALETTE[series.colour % PALETTE.len()];
+            let swatch = |from, to, half_height: i32, opacity| {
+                area.draw(&Rectangle::new(
+                    [(x + from, y - half_height), (x + to, y + half_height)],
+                    colour.mix(opacity).filled(),
+                ))
+            };
+            match series.marks {
+                Marks::Line(_) => swatch(0, 18, 1, 1.0),
+                Marks::Dashes(_) => swatch(0, 7, 1, 1.0).and(swatch(11, 18, 1, 1.0)),
+                Marks::Dots(_) => area.draw(&Circle::new((x + 11, y), 4, colour.filled())),
+                Marks::Bars(_) => swatch(4, 18, 5, 0.8),
+                Marks::Bands(_) => swatch(4, 18, 5, 0.2),
+            }?;
+            let style = (FONT, 15)
+                .into_font()
+                .color(&INK)
+                .pos(Pos::new(HPos::Left, VPos::Center));
+            area.draw(&Text::new(printable(&series.name), (x + 24, y), style))?;
+            x += width;
+        }
+        Ok(y as u32 + 8)
+    }
+}
