@@ -12,9 +12,12 @@ mod gate;
 mod generate;
 mod init;
 mod input;
+mod loopback;
+mod queue;
 mod report;
 mod shadow;
 mod size;
+mod store;
 mod units;
 mod verdict;
 

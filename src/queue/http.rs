@@ -1,0 +1,165 @@
+//! A client for the embedded queue's routes.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result, anyhow, bail};
+use async_trait::async_trait;
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::{Request, Response, StatusCode, Uri, header};
+use serde::Serialize;
+
+use super::embedded::wire;
+use super::{Address, Consumer, Delivery, PublishError, Receipt, Settlement, parse_retry_after};
+use crate::contract::Code;
+use crate::loopback::{self, HttpClient};
+
+const LONG_POLL: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Client(Arc<Routes>);
+
+struct Routes {
+    http: HttpClient,
+    queue: String,
+    publish: Uri,
+    consume: Uri,
+    ack: Uri,
+    nack: Uri,
+}
+
+impl Client {
+    pub fn new(address: &Address) -> Result<Self> {
+        let route =
+            |path: &str| format!("{}{path}", address.url.trim_end_matches('/')).parse::<Uri>();
+        Ok(Self(Arc::new(Routes {
+            http: loopback::client(),
+            queue: address.queue.clone(),
+            publish: route(wire::PUBLISH)?,
+            consume: route(wire::CONSUME)?,
+            ack: route(wire::ACK)?,
+            nack: route(wire::NACK)?,
+        })))
+    }
+
+    pub async fn publish(&self, key: &str, body: &[u8]) -> Result<String, PublishError> {
+        let (text, body_base64) = wire::split_body(body);
+        let request = wire::Publish {
+            queue: self.0.queue.as_str().into(),
+            body: text,
+            body_base64,
+        };
+        let reply = self.post(&self.0.publish, Some(key), &request).await?;
+        match reply.status() {
+            StatusCode::OK => {
+                let published: wire::Published = serde_json::from_slice(reply.body())
+                    .context("the queue's reply has no `message_id`")?;
+                Ok(published.message_id)
+            }
+            StatusCode::PAYLOAD_TOO_LARGE => {
+                Err(PublishError::Refused(Code::PayloadTooLarge.to_string()))
+            }
+            StatusCode::TOO_MANY_REQUESTS => {
+                let header = reply
+                    .headers()
+                    .get(header::RETRY_AFTER)
+                    .and_then(|value| value.to_str().ok());
+                Err(PublishError::Throttled {
+                    retry_after: header.and_then(|text| parse_retry_after(text, SystemTime::now())),
+                })
+            }
+            status => Err(anyhow!("the queue answered a publish with {status}").into()),
+        }
+    }
+
+    async fn post(
+        &self,
+        route: &Uri,
+        key: Option<&str>,
+        json: &impl Serialize,
+    ) -> Result<Response<Bytes>> {
+        let mut request = Request::post(route).header(header::CONTENT_TYPE, "application/json");
+        if let Some(key) = key {
+            request = request.header("idempotency-key", key);
+        }
+        let request = request.body(Full::from(serde_json::to_vec(json)?))?;
+        let (head, body) = self
+            .0
+            .http
+            .request(request)
+            .await
+            .context("cannot reach the queue")?
+            .into_parts();
+        Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
+    }
+}
+
+#[async_trait]
+impl Consumer for Client {
+    async fn receive(&self, max: usize) -> Result<Vec<Delivery>> {
+        let request = wire::Consume {
+            queue: self.0.queue.clone(),
+            max: Some(max),
+            wait_ms: Some(LONG_POLL.as_millis() as u64),
+        };
+        let reply = self.post(&self.0.consume, None, &request).await?;
+        if reply.status() != StatusCode::OK {
+            bail!("the queue answered a consume with {}", reply.status());
+        }
+        let consumed: wire::Consumed = serde_json::from_slice(reply.body())?;
+        let delivery = |message: wire::Message| {
+            Ok(Delivery {
+                message_id: message.message_id,
+                receive_count: message.receive_count,
+                body: wire::join_body(message.body, message.body_base64)
+                    .map_err(anyhow::Error::msg)?
+                    .into(),
+                receipt: Box::new(HttpReceipt {
+                    client: self.clone(),
+                    receipt: message.receipt,
+                }),
+            })
+        };
+        consumed.messages.into_iter().map(delivery).collect()
+    }
+}
+
+struct HttpReceipt {
+    client: Client,
+    receipt: String,
+}
+
+#[async_trait]
+impl Receipt for HttpReceipt {
+    async fn settle(self: Box<Self>, settlement: Settlement) -> Result<()> {
+        let routes = &self.client.0;
+        let request = wire::Settle {
+            queue: routes.queue.clone(),
+            receipt: self.receipt,
+            ..Default::default()
+        };
+        let (route, request) = match settlement {
+            Settlement::Ack => (&routes.ack, request),
+            Settlement::Retry { after } => (
+                &routes.nack,
+                wire::Settle {
+                    delay_ms: Some(after.as_millis() as u64),
+                    ..request
+                },
+            ),
+            Settlement::DeadLetter { code } => (
+                &routes.nack,
+                wire::Settle {
+                    dead_letter: Some(true),
+                    code: Some(code),
+                    ..request
+                },
+            ),
+        };
+        match self.client.post(route, None, &request).await?.status() {
+            StatusCode::OK | StatusCode::CONFLICT => Ok(()),
+            status => bail!("the queue answered {} with {status}", route.path()),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Brokers behind one small set of traits: a file or folder for each.
+//!
+//! A driver must publish. Consuming, dead letters and depth are optional, and a check that needs
+//! a missing part is inconclusive.
+
+pub mod embedded;
+mod http;
+mod open;
+mod retry;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use async_trait::async_trait;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+pub use open::{connect, consumer};
+pub use retry::{parse_retry_after, publish_with_retries};
+
+/// The code of a dead letter that came with none.
+pub const UNSPECIFIED: &str = "UNSPECIFIED";
+
+/// What a driver needs from the scenario. The built-in worker gets a copy.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    /// May hold credentials.
+    pub url: String,
+    pub limit: u64,
+    pub visibility_timeout: Duration,
+    pub max_receives: u32,
+}
+
+/// A server that a run uses, as reports name it. It never holds credentials.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Description {
+    /// Such as `RabbitMQ 4.2.5`.
+    pub name: String,
+    /// What a reader must know before trusting figures from it, such as that it is an imitation.
+    pub caveat: Option<String>,
+}
+
+/// Where a worker finds a queue, in the form that the broker's own client takes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Address {
+    pub url: String,
+    pub queue: String,
+    pub dead_letter_queue: String,
+}
+
+#[async_trait]
+pub trait Broker: Send + Sync {
+    fn description(&self) -> Description;
+
+    /// Makes a new queue and its dead-letter queue. `name` is ASCII letters, digits and `-`,
+    /// and unique to the run and arm.
+    async fn create(&self, name: &str) -> Result<Arc<dyn Queue>>;
+}
+
+/// One arm's queue, as the producer and the harness see it. Many tasks publish at once.
+#[async_trait]
+pub trait Queue: Send + Sync {
+    fn address(&self) -> Address;
+
+    /// Returns once the broker has confirmed the message, with the id that a consumer will see as
+    /// [`Delivery::message_id`]. `key` is unique to the message, and the same on every retry.
+    async fn publish(&self, key: &str, body: Bytes) -> Result<String, PublishError>;
+
+    /// Removes and returns the dead letters so far, without waiting; `None` if they cannot be read.
+    async fn take_dead_letters(&self) -> Result<Option<Vec<DeadLetter>>> {
+        Ok(None)
+    }
+
+    /// Messages waiting, delayed or held by a worker; `None` if the broker does not say.
+    async fn depth(&self) -> Result<Option<u64>> {
+        Ok(None)
+    }
+
+    /// The parts that only a queue inside this process offers.
+    fn instrumented(&self) -> Option<&dyn Instrumented> {
+        None
+    }
+
+    /// Deletes everything that [`Broker::create`] made.
+    async fn remove(&self) -> Result<()>;
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PublishError {
+    /// The broker will never take this message. The code is one of ours where one applies.
+    #[error("the broker refused the message as {0}")]
+    Refused(String),
+    #[error("the broker is throttling")]
+    Throttled { retry_after: Option<Duration> },
+    /// Worth retrying. The broker may or may not have the message.
+    #[error("{0:#}")]
+    Unavailable(#[from] anyhow::Error),
+}
+
+#[derive(Clone, Debug)]
+pub struct DeadLetter {
+    pub body: Bytes,
+    pub code: String,
+    pub receive_count: Option<u32>,
+}
+
+/// The built-in worker's side of a queue. One task receives; many settle.
+#[async_trait]
+pub trait Consumer: Send + Sync {
+    /// Waits up to about a second for at most `max` messages. After an error it is called again,
+    /// and should reconnect.
+    async fn receive(&self, max: usize) -> Result<Vec<Delivery>>;
+}
+
+pub struct Delivery {
+    /// The same on every delivery of the message.
+    pub message_id: String,
+    /// From 1.
+    pub receive_count: u32,
+    pub body: Bytes,
+    pub receipt: Box<dyn Receipt>,
+}
+
+#[async_trait]
+pub trait Receipt: Send + Sync {
+    /// A receipt that has gone stale is no error: the message is simply delivered again.
+    async fn settle(self: Box<Self>, settlement: Settlement) -> Result<()>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Settlement {
+    Ack,
+    Retry { after: Duration },
+    DeadLetter { code: String },
+}
+
+/// A queue whose deliveries can be watched and disturbed.
+pub trait Instrumented: Send + Sync {
+    fn watch(&self, tap: Arc<dyn Tap>);
+
+    /// Ends the visibility timeout of a job's messages now.
+    fn expire(&self, job: u64) -> Result<()>;
+}
+
+/// Called by an instrumented queue as things happen. It must not call back into the queue.
+pub trait Tap: Send + Sync {
+    /// The job that a publish belongs to, from its key.
+    fn job_of(&self, key: &str) -> Option<u64>;
+
+    /// A `Retry-After` value, to answer this publish with 429.
+    fn throttle(&self, job: u64) -> Option<String>;
+
+    fn delivered(&self, job: u64, receive_count: u32);
+
+    /// Returns false to lose the acknowledgement.
+    fn acknowledged(&self, job: u64) -> bool;
+}

@@ -1,0 +1,125 @@
+//! Content, ledger and audit, over a capped pool that counts its work.
+
+mod content;
+pub mod database;
+mod ledger;
+mod sqlite;
+mod usage;
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+
+pub use content::{Content, Loaded, Lookup};
+use database::{Answer, Cell, Database, Statement};
+pub use ledger::{AuditRecord, Claim, Disposition};
+pub use usage::{Purpose, Usage, UsageByPurpose};
+
+/// What the store needs from the scenario. The built-in worker gets a copy.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    pub pool: usize,
+    /// Added to every query on purpose, while it holds its connection.
+    pub injected_delay: Duration,
+}
+
+pub struct Store {
+    database: Box<dyn Database>,
+    settings: Settings,
+    pool: Semaphore,
+    usage: Mutex<UsageByPurpose>,
+}
+
+impl Store {
+    pub fn new(database: Box<dyn Database>, settings: Settings) -> Self {
+        Self {
+            database,
+            pool: Semaphore::new(settings.pool),
+            settings,
+            usage: Mutex::default(),
+        }
+    }
+
+    /// Creates the tables, with the template and the users' preferences as JSON.
+    pub async fn set_up(
+        &self,
+        template: Option<&str>,
+        preferences: &[(String, String)],
+    ) -> Result<()> {
+        self.database.script(ledger::TABLES).await?;
+        self.set_up_content(template, preferences).await
+    }
+
+    pub fn database(&self) -> &dyn Database {
+        self.database.as_ref()
+    }
+
+    /// The work done since the last call.
+    pub fn take_usage(&self) -> UsageByPurpose {
+        std::mem::take(&mut self.usage.lock())
+    }
+
+    /// Runs statements as a producer or worker would: through the pool, and counted.
+    async fn metered(
+        &self,
+        statements: Vec<(Purpose, Statement)>,
+        atomic: bool,
+    ) -> Result<Vec<Answer>> {
+        let asked = Instant::now();
+        let _connection = self.pool.acquire().await?;
+        let mut pool_wait = asked.elapsed();
+        let injected = self.settings.injected_delay;
+        if !injected.is_zero() {
+            tokio::time::sleep(injected * statements.len() as u32).await;
+        }
+        let bound =
+            |statement: &Statement| statement.parameters.iter().map(Cell::bytes).sum::<u64>();
+        let sent: Vec<(Purpose, u64)> = statements
+            .iter()
+            .map(|(purpose, statement)| (*purpose, bound(statement)))
+            .collect();
+        let answers = self
+            .database
+            .execute(
+                statements
+                    .into_iter()
+                    .map(|(_, statement)| statement)
+                    .collect(),
+                atomic,
+            )
+            .await;
+        let failed = Answer::default();
+        let mut usage = self.usage.lock();
+        for (index, (purpose, bytes_bound)) in sent.into_iter().enumerate() {
+            let answer = answers.as_ref().map_or(&failed, |answers| &answers[index]);
+            *usage.entry(purpose).or_default() += Usage {
+                queries: 1,
+                rows: answer.changed.max(answer.rows.len() as u64),
+                bytes_read: answer.rows.iter().flatten().map(Cell::bytes).sum(),
+                bytes_written: if answer.changed > 0 { bytes_bound } else { 0 },
+                busy_us: (answer.busy + injected).as_micros() as u64,
+                pool_wait_us: std::mem::take(&mut pool_wait).as_micros() as u64,
+            };
+        }
+        answers
+    }
+
+    /// Runs the harness's own statements, which are no part of an arm's cost.
+    async fn unmetered(&self, statements: Vec<Statement>) -> Result<Vec<Answer>> {
+        if statements.is_empty() {
+            Ok(Vec::new())
+        } else {
+            self.database.execute(statements, true).await
+        }
+    }
+}
+
+fn statement(sql: &str, parameters: impl Into<Vec<Cell>>) -> Statement {
+    Statement {
+        sql: sql.into(),
+        parameters: parameters.into(),
+    }
+}
