@@ -1,26 +1,30 @@
 //! The one admission function, shared by producer, consumer, `shadow` and `gate`.
 
 mod code;
+mod faults;
+pub(crate) mod path;
+mod rejection;
 mod schema;
-
-use std::collections::BTreeMap;
+mod versions;
 
 use anyhow::Result;
-use serde_json::Value;
+use jsonschema::json::{JsonText, JsonTextNode, Node};
+use serde_json::{Number, Value};
 
 pub use code::Code;
+pub use rejection::Rejection;
 pub use schema::Schema;
+pub(crate) use versions::Accepts;
 
-const USUAL_VERSION_FIELD: &str = "schema_version";
+use faults::Checker;
+use path::Pointer;
+use versions::Versions;
 
 /// A size limit, and a schema for each accepted version of a message.
 #[derive(Clone, Debug)]
 pub struct Contract {
     limit: u64,
-    /// A JSON Pointer.
-    version_field: Option<String>,
-    versions: BTreeMap<i64, Schema>,
-    unversioned: Option<Schema>,
+    versions: Versions,
 }
 
 /// A message that passed admission.
@@ -33,20 +37,9 @@ pub struct Admitted {
     pub version: Option<i64>,
 }
 
-/// Why a message failed admission. It never holds a value from the message.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Rejection {
-    /// The first step that failed.
-    pub code: Code,
-    /// A JSON Pointer to the fault, with `*` for any item; empty for the whole message.
-    pub path: String,
-    /// The message's schema version, if it could be read.
-    pub version: Option<i64>,
-}
-
 impl Contract {
-    /// A contract with one schema.
+    /// A contract with one schema. If the schema requires a top-level `schema_version` with an
+    /// integer `const` or `enum`, those are the accepted versions.
     pub fn new(schema: Schema, limit: u64) -> Result<Self> {
         Self::accepting(vec![schema], None, limit)
     }
@@ -58,39 +51,45 @@ impl Contract {
         version_field: Option<&str>,
         limit: u64,
     ) -> Result<Self> {
-        let name = version_field
-            .unwrap_or(USUAL_VERSION_FIELD)
-            .trim_start_matches('/');
-        let mut contract = Self {
-            limit,
-            version_field: None,
-            versions: BTreeMap::new(),
-            unversioned: None,
-        };
-        for schema in schemas {
-            let declared = &schema.document()["properties"][name];
-            let listed = declared["enum"].as_array().into_iter().flatten();
-            let versions: Vec<i64> = listed
-                .chain([&declared["const"]])
-                .filter_map(Value::as_i64)
-                .collect();
-            if versions.is_empty() {
-                contract.unversioned = Some(schema);
-            } else {
-                contract.version_field = Some(format!("/{name}"));
-                contract.versions.extend(
-                    versions
-                        .into_iter()
-                        .map(|version| (version, schema.clone())),
-                );
-            }
-        }
-        Ok(contract)
+        let declared = schemas
+            .into_iter()
+            .map(|schema| (Accepts::Declared, schema));
+        Self::accepting_at(declared.collect(), version_field, limit)
+    }
+
+    /// A contract that is told which messages each schema is for. `version_field` is a JSON
+    /// Pointer or a top-level name, and `schema_version` by default.
+    pub(crate) fn accepting_at(
+        schemas: Vec<(Accepts, Schema)>,
+        version_field: Option<&str>,
+        limit: u64,
+    ) -> Result<Self> {
+        let versions = Versions::new(schemas, version_field)?;
+        Ok(Self { limit, versions })
     }
 
     /// The most bytes that a message may have.
     pub fn limit(&self) -> u64 {
         self.limit
+    }
+
+    /// Where a message holds its version, as a JSON Pointer.
+    pub(crate) fn version_field(&self) -> Option<&str> {
+        self.versions.field.as_ref().map(Pointer::as_str)
+    }
+
+    /// The accepted versions, in rising order.
+    pub(crate) fn accepted_versions(&self) -> Vec<i64> {
+        self.versions.numbered.keys().copied().collect()
+    }
+
+    /// A key as outputs may show it: itself if a schema names it or it is a plain identifier.
+    pub(crate) fn shown_key<'a>(&self, key: &'a str) -> &'a str {
+        if self.versions.checkers().any(|checker| checker.names(key)) {
+            key
+        } else {
+            path::shown_unknown_key(key)
+        }
     }
 
     /// Judges a message body exactly as it is.
@@ -104,45 +103,77 @@ impl Contract {
         body: &[u8],
         travelling_bytes: u64,
     ) -> Result<Admitted, Rejection> {
-        let reject = |code, path: &str, version| Rejection {
-            code,
-            path: path.to_owned(),
-            version,
-        };
-        if travelling_bytes > self.limit {
-            return Err(reject(Code::PayloadTooLarge, "", None));
-        }
-        let value: Value =
-            serde_json::from_slice(body).map_err(|_| reject(Code::MalformedJson, "", None))?;
-        if !value.is_object() {
-            return Err(reject(Code::SchemaObject, "", None));
-        }
-        let field = self.version_field.as_deref().unwrap_or("");
-        let (version, schema) = match self
-            .version_field
-            .as_ref()
-            .and_then(|field| value.pointer(field))
-        {
-            None => (
-                None,
-                self.unversioned
-                    .as_ref()
-                    .ok_or_else(|| reject(Code::SchemaField, field, None))?,
-            ),
-            Some(written) => {
-                let version = written
-                    .as_i64()
-                    .ok_or_else(|| reject(Code::SchemaField, field, None))?;
-                let schema = self.versions.get(&version);
-                (
-                    Some(version),
-                    schema.ok_or_else(|| reject(Code::SchemaVersion, field, Some(version)))?,
-                )
-            }
-        };
-        if !schema.validator().is_valid(&value) {
-            return Err(reject(Code::SchemaField, "", version));
-        }
+        let version = self.check(body, travelling_bytes)?;
+        let value =
+            serde_json::from_slice(body).map_err(|error| Rejection::malformed(body, &error))?;
         Ok(Admitted { value, version })
     }
+
+    /// Admission without building the message's value. Gives its version.
+    pub(crate) fn check(
+        &self,
+        body: &[u8],
+        travelling_bytes: u64,
+    ) -> Result<Option<i64>, Rejection> {
+        self.check_and_read(body, travelling_bytes, |_| ())
+    }
+
+    /// The steps of admission, in order. `read` sees the message if it gets as far as being an
+    /// object, so that a caller who wants one field need not parse it again.
+    pub(crate) fn check_and_read(
+        &self,
+        body: &[u8],
+        travelling_bytes: u64,
+        read: impl FnOnce(JsonTextNode<'_>),
+    ) -> Result<Option<i64>, Rejection> {
+        if travelling_bytes > self.limit {
+            return Err(Rejection::too_large());
+        }
+        let document = JsonText::parse(body).map_err(|error| Rejection::malformed(body, &error))?;
+        let message = document.root();
+        if message.as_object().is_none() {
+            return Err(Rejection::not_an_object(message));
+        }
+        read(message);
+        let (version, checker) = self.checker_for(message)?;
+        match checker.faults(message) {
+            None => Ok(version),
+            Some(faults) => Err(Rejection::of_fields(faults, version)),
+        }
+    }
+
+    fn checker_for(&self, message: JsonTextNode<'_>) -> Result<(Option<i64>, &Checker), Rejection> {
+        let field = self.versions.field.as_ref();
+        let reject = |code, reason, version| Rejection {
+            path: self.version_field().unwrap_or_default().to_owned(),
+            version,
+            ..Rejection::new(code, reason)
+        };
+        let Some(written) = field.and_then(|field| field.find(message)) else {
+            let checker = self.versions.unversioned.as_deref();
+            return checker
+                .map(|checker| (None, checker))
+                .ok_or_else(|| reject(Code::SchemaField, faults::MISSING, None));
+        };
+        let number = written
+            .as_number()
+            .filter(|number| number.as_f64().is_some_and(|float| float.fract() == 0.0))
+            .ok_or_else(|| reject(Code::SchemaField, "the version is not an integer", None))?;
+        let version = integer(&number);
+        version
+            .and_then(|version| self.versions.checker_at(version))
+            .map(|checker| (version, checker))
+            .ok_or_else(|| reject(Code::SchemaVersion, "not an accepted version", version))
+    }
 }
+
+/// As in JSON Schema, `2.0` is the integer 2.
+fn integer(number: &Number) -> Option<i64> {
+    let whole = |float: &f64| float.fract() == 0.0 && float.abs() < 2f64.powi(53);
+    number
+        .as_i64()
+        .or_else(|| number.as_f64().filter(whole).map(|float| float as i64))
+}
+
+#[cfg(test)]
+mod tests;
