@@ -1,1 +1,217 @@
-//! capture
+//! Reading captured traffic: a reader for each format, all yielding the same [`Record`].
+
+mod buffer;
+mod celery;
+mod detect;
+mod documents;
+mod dumps;
+mod format;
+mod raw;
+mod record;
+mod scan;
+mod table;
+mod unwrap;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, bail};
+
+pub use format::Format;
+pub use record::{Attribute, Condition, Record, Source, Wrapping};
+pub use unwrap::{Layer, unwrap};
+
+use buffer::{Buffer, Frame, Piece};
+use detect::Layout;
+use dumps::Decoder;
+
+/// A record larger than this is counted and refused, never held in memory.
+pub const MAX_RECORD_BYTES: usize = 32 << 20;
+
+/// How to read a capture. The defaults read every known format.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(id = "capture_options")]
+pub struct Options {
+    /// The capture's format [default: recognised from its start]
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    pub format: Option<Format>,
+    /// Where the body is: a JSON pointer such as /items/*/payload, a CSV column or a Redis field
+    #[arg(long, value_name = "POINTER|NAME")]
+    pub body: Option<String>,
+    /// Judge the message inside these layers, outermost first; sizes stay those of the whole body
+    #[arg(long, value_name = "LAYER,...", value_delimiter = ',')]
+    pub unwrap: Vec<Layer>,
+    /// Read only this Celery task, BullMQ job name or Temporal workflow, activity or signal
+    #[arg(long, value_name = "NAME")]
+    pub task: Option<String>,
+}
+
+/// Counts of the entries that were passed over, by reason. Clones share the counts.
+#[derive(Clone, Debug, Default)]
+pub struct Skipped(Arc<Mutex<BTreeMap<&'static str, u64>>>);
+
+impl Skipped {
+    pub fn add(&self, what: &'static str) {
+        if let Ok(mut counts) = self.0.lock() {
+            *counts.entry(what).or_default() += 1;
+        }
+    }
+
+    pub fn counts(&self) -> BTreeMap<&'static str, u64> {
+        let counts = self.0.lock();
+        counts.map(|counts| counts.clone()).unwrap_or_default()
+    }
+}
+
+/// The records of some files, in order, read as they are asked for.
+///
+/// Damage inside a file gives a [`Condition::Unreadable`] record and reading goes on. An error
+/// means that a whole file cannot be opened or understood.
+pub struct Capture {
+    files: std::iter::Enumerate<std::vec::IntoIter<PathBuf>>,
+    options: Options,
+    skipped: Skipped,
+    reader: Option<Reader>,
+}
+
+impl Capture {
+    /// Takes files, folders (every file beneath, by name) and `-` for standard input.
+    pub fn open(paths: &[PathBuf], options: &Options) -> Result<Self> {
+        let mut files = Vec::new();
+        for path in paths {
+            list_files(path, &mut files)?;
+        }
+        Ok(Self {
+            files: files.into_iter().enumerate(),
+            options: options.clone(),
+            skipped: Skipped::default(),
+            reader: None,
+        })
+    }
+
+    pub fn skipped(&self) -> Skipped {
+        self.skipped.clone()
+    }
+}
+
+impl Iterator for Capture {
+    type Item = Result<Record>;
+
+    fn next(&mut self) -> Option<Result<Record>> {
+        loop {
+            let Some(reader) = &mut self.reader else {
+                let (index, path) = self.files.next()?;
+                match Reader::open(&path, index, &self.options, &self.skipped) {
+                    Ok(reader) => self.reader = reader,
+                    Err(error) => return Some(Err(error)),
+                }
+                continue;
+            };
+            let Some(mut record) = reader.next() else {
+                self.reader = None;
+                continue;
+            };
+            if unwrap(&mut record, &self.options, &self.skipped) {
+                return Some(Ok(record));
+            }
+        }
+    }
+}
+
+fn list_files(path: &Path, files: &mut Vec<PathBuf>) -> Result<()> {
+    let cannot_open = || format!("cannot open {}", path.display());
+    if path == Path::new("-") || !path.metadata().with_context(cannot_open)?.is_dir() {
+        files.push(path.to_owned());
+        return Ok(());
+    }
+    let entries: Result<Vec<_>, _> = path.read_dir().with_context(cannot_open)?.collect();
+    let mut entries = entries.with_context(cannot_open)?;
+    entries.sort_by_key(std::fs::DirEntry::file_name);
+    for entry in entries {
+        let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        // A link to a folder could lead in a circle, and a pipe could wait for ever.
+        if !hidden && (entry.file_type()?.is_dir() || entry.path().is_file()) {
+            list_files(&entry.path(), files)?;
+        }
+    }
+    Ok(())
+}
+
+/// One open file.
+struct Reader {
+    buffer: Buffer,
+    framing: Framing,
+    source: Arc<Source>,
+}
+
+enum Framing {
+    Lines,
+    Documents(documents::Documents, Decoder),
+    Table(Box<table::Table>),
+}
+
+impl Reader {
+    /// `None` for a file with nothing in it.
+    fn open(
+        path: &Path,
+        index: usize,
+        options: &Options,
+        skipped: &Skipped,
+    ) -> Result<Option<Self>> {
+        let name = path.display().to_string();
+        let mut buffer = Buffer::open(path)?;
+        let layout = detect::layout(&mut buffer, path, options)?;
+        let (format, framing) = match layout {
+            None => match buffer.take_failure() {
+                Some(error) => bail!("cannot read {name}: {error}"),
+                None => return Ok(None),
+            },
+            Some(Layout::Lines) => (Format::Lines, Framing::Lines),
+            Some(Layout::Table(table)) => (Format::Csv, Framing::Table(table)),
+            Some(Layout::Documents { format, container }) => {
+                let documents = documents::Documents::new(container, skipped.clone());
+                let decoder = Decoder::new(format, options, skipped.clone());
+                (format, Framing::Documents(documents, decoder))
+            }
+        };
+        let source = Source {
+            name,
+            index,
+            format,
+        };
+        Ok(Some(Self {
+            buffer,
+            framing,
+            source: Arc::new(source),
+        }))
+    }
+
+    fn next(&mut self) -> Option<Record> {
+        let (buffer, source) = (&mut self.buffer, &self.source);
+        let record = match &mut self.framing {
+            Framing::Lines => buffer
+                .next_line()
+                .map(|frame| Record::framed(source, frame)),
+            Framing::Table(table) => table.next(buffer, source),
+            Framing::Documents(documents, decoder) => loop {
+                if let Some(record) = decoder.pop() {
+                    break Some(record);
+                }
+                match documents.next(buffer) {
+                    Some(frame) => decoder.decode(source, frame),
+                    None => break None,
+                }
+            },
+        };
+        record.or_else(|| {
+            buffer.take_failure()?;
+            let piece = Piece::Lost("the file is cut or damaged here; the rest was not read");
+            let line = buffer.line();
+            Some(Record::framed(source, Frame { line, piece }))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;
