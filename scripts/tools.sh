@@ -1,0 +1,42 @@
+# shellcheck shell=bash
+# Installs, once, what tests and benchmarks need beyond Rust. Source it from the repository's root.
+
+TOOLS="${QUEUELAB_TOOLS:-$PWD/target/tools}"
+mkdir -p "$TOOLS"
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# need_apt PACKAGE...
+need_apt() {
+  dpkg -s "$@" >/dev/null 2>&1 && return
+  as_root apt-get -qq -o DPkg::Lock::Timeout=300 update
+  as_root env DEBIAN_FRONTEND=noninteractive \
+    apt-get -qq -y -o DPkg::Lock::Timeout=300 --no-install-recommends install "$@" >/dev/null
+}
+
+# need_conda NAME PACKAGE...: an environment of its own for each NAME, so that servers cannot clash.
+need_conda() {
+  local prefix="$TOOLS/$1"
+  shift
+  [ -d "$prefix/conda-meta" ] || micromamba create -q -y -p "$prefix" -c conda-forge "$@"
+  export PATH="$PATH:$prefix/bin"
+}
+
+need_node() {
+  if ! cmp -s package.json node_modules/.installed; then
+    npm install --no-package-lock --no-audit --no-fund --loglevel=error
+    cp package.json node_modules/.installed
+  fi
+  export PATH="$PWD/node_modules/.bin:$PATH"
+}
+
+need_python() {
+  [ -d "$TOOLS/python" ] || python3 -m venv "$TOOLS/python"
+  if ! cmp -s scripts/requirements.txt "$TOOLS/python/installed"; then
+    "$TOOLS/python/bin/pip" install -q --disable-pip-version-check -r scripts/requirements.txt
+    cp scripts/requirements.txt "$TOOLS/python/installed"
+  fi
+  export PATH="$TOOLS/python/bin:$PATH"
+}
