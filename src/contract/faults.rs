@@ -30,9 +30,8 @@ pub struct Checker {
 
 impl Checker {
     pub fn new(schema: &Schema) -> Result<Self> {
-        let validator = jsonschema::options_for::<JsonText>()
-            .offline()
-            .should_validate_formats(true)
+        let validator = schema
+            .options::<JsonText>()
             .build(schema.document())
             .map_err(|error| anyhow!("not a valid schema: {error}"))?;
         let mut names = HashSet::new();

@@ -1,1 +1,38 @@
-//! size
+//! Exact bytes: encoder profiles, wrappers, broker limits and where a message's bytes go.
+
+/// Lets serde read and write a type through its `FromStr` and `Display`.
+macro_rules! string_conversions {
+    ($type:ty) => {
+        impl TryFrom<String> for $type {
+            type Error = String;
+
+            fn try_from(text: String) -> Result<Self, String> {
+                text.parse()
+            }
+        }
+
+        impl From<$type> for String {
+            fn from(value: $type) -> Self {
+                value.to_string()
+            }
+        }
+    };
+}
+
+mod ceiling;
+mod celery;
+mod encoder;
+mod extras;
+mod fields;
+mod float;
+mod limit;
+mod unwrap;
+mod wrapper;
+
+pub use ceiling::Weights;
+pub use celery::PythonType;
+pub use encoder::Encoder;
+pub use extras::{Attribute, Extras};
+pub use fields::{FieldCost, costliest_fields, declared_keys};
+pub use limit::{Broker, Limit};
+pub use wrapper::{Layer, Wrapper, Wrappers};

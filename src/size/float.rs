@@ -1,0 +1,62 @@
+//! How each runtime spells a double. All use the fewest digits that read back the same.
+
+use std::ops::Range;
+
+pub struct FloatStyle {
+    /// The powers of ten that are written without an exponent.
+    plain: Range<i32>,
+    /// `1.0`, not `1`.
+    whole_has_point: bool,
+    /// `1.0e+25`, not `1e+25`.
+    mantissa_has_point: bool,
+    positive_exponent: &'static str,
+    negative_exponent: &'static str,
+    exponent_digits: usize,
+    signed_zero: bool,
+}
+
+pub const JAVASCRIPT: FloatStyle = FloatStyle {
+    plain: -6..21,
+    whole_has_point: false,
+    mantissa_has_point: false,
+    positive_exponent: "e+",
+    negative_exponent: "e-",
+    exponent_digits: 1,
+    signed_zero: false,
+};
+pub const GO: FloatStyle = FloatStyle { signed_zero: true, ..JAVASCRIPT };
+pub const PYTHON: FloatStyle = FloatStyle { plain: -4..16, whole_has_point: true, exponent_digits: 2, ..GO };
+pub const RUBY: FloatStyle = FloatStyle { mantissa_has_point: true, ..PYTHON };
+pub const PHP: FloatStyle = FloatStyle { plain: -4..17, mantissa_has_point: true, ..GO };
+pub const JAVA: FloatStyle = FloatStyle {
+    plain: -3..7,
+    positive_exponent: "E",
+    negative_exponent: "E-",
+    exponent_digits: 1,
+    ..RUBY
+};
+pub const DOTNET: FloatStyle = FloatStyle {
+    plain: -4..15,
+    positive_exponent: "E+",
+    negative_exponent: "E-",
+    exponent_digits: 2,
+    ..GO
+};
+
+impl FloatStyle {
+    pub fn spell(&self, number: f64) -> String {
+        let negative = number.is_sign_negative() && (number != 0.0 || self.signed_zero);
+        let sign = if negative { "-" } else { "" };
+        let scientific = format!("{:e}", number.abs());
+        let (mantissa, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
+        let exponent: i32 = exponent.parse().unwrap_or(0);
+        let point_if = |wanted: bool, digits: &str| if wanted && !digits.contains('.') { ".0" } else { "" };
+        if self.plain.contains(&exponent) {
+            let digits = number.abs().to_string();
+            return format!("{sign}{digits}{}", point_if(self.whole_has_point, &digits));
+        }
+        let point = point_if(self.mantissa_has_point, mantissa);
+        let marker = if exponent < 0 { self.negative_exponent } else { self.positive_exponent };
+        format!("{sign}{mantissa}{point}{marker}{:01$}", exponent.abs(), self.exponent_digits)
+    }
+}
