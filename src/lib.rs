@@ -16,6 +16,7 @@ mod loopback;
 mod queue;
 mod report;
 mod shadow;
+mod shape;
 mod size;
 mod store;
 mod units;

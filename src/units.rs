@@ -52,6 +52,11 @@ impl Share {
         Self(percent * (Self::WHOLE / 100))
     }
 
+    /// This share of `whole`, rounded down.
+    pub fn of(self, whole: u64) -> u64 {
+        (u128::from(whole) * u128::from(self.0) / u128::from(Self::WHOLE)) as u64
+    }
+
     pub fn fraction(self) -> f64 {
         f64::from(self.0) / f64::from(Self::WHOLE)
     }

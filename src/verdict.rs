@@ -41,3 +41,37 @@ impl fmt::Display for Verdict {
         })
     }
 }
+
+/// One named judgement, with its evidence in a sentence.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub arm: Option<String>,
+    pub verdict: Verdict,
+    pub detail: String,
+}
+
+impl Check {
+    pub fn new(name: &str, verdict: Verdict, detail: impl Into<String>) -> Self {
+        Self {
+            name: name.to_owned(),
+            arm: None,
+            verdict,
+            detail: detail.into(),
+        }
+    }
+
+    pub fn of_arm(self, arm: &str) -> Self {
+        Self {
+            arm: Some(arm.to_owned()),
+            ..self
+        }
+    }
+
+    /// The name, after the arm's if there is one.
+    pub fn title(&self) -> String {
+        self.arm
+            .as_ref()
+            .map_or(self.name.clone(), |arm| format!("{arm}: {}", self.name))
+    }
+}

@@ -215,3 +215,7 @@ impl Reader {
 
 #[cfg(test)]
 mod tests;
+
+pub const DUMP_CAVEAT: &str = "A dump from a broker cannot hold the messages that the broker refused. To see those, record bodies before publishing.";
+pub const REBUILT_CAVEAT: &str =
+    "The dump kept only parsed JSON, so those sizes are rebuilt with the node encoder.";

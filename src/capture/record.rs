@@ -76,6 +76,21 @@ pub struct Attribute {
 }
 
 impl Record {
+    /// What its attributes add toward a named broker's limit. A bare size is for the body alone.
+    pub fn attribute_bytes(&self, limit: crate::size::Limit) -> u64 {
+        if self.attributes.is_empty() || limit.broker().is_none() {
+            return 0;
+        }
+        let attributes = self.attributes.iter().map(|held| {
+            crate::size::Attribute::of_length(&held.name, &held.data_type, held.value.len())
+        });
+        let extras = crate::size::Extras {
+            attributes: attributes.collect(),
+            ..Default::default()
+        };
+        extras.bytes(limit) - limit.framing_bytes()
+    }
+
     pub const TOO_LONG: &'static str = "the record is over the 32 MiB that can be read";
 
     pub fn new(source: &Arc<Source>, line: u64, body: Bytes) -> Self {

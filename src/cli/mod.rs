@@ -1,5 +1,6 @@
 //! The command line: a file for each command, which parses, calls the library and prints.
 
+mod flags;
 mod gate;
 mod generate;
 mod init;

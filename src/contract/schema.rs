@@ -58,7 +58,13 @@ impl Schema {
             };
             input::mistake(path, error.line(), format!("{error}; {advice}"))
         })?;
-        Self::compile(document, Some(File { path: path.into(), text }))
+        Self::compile(
+            document,
+            Some(File {
+                path: path.into(),
+                text,
+            }),
+        )
     }
 
     /// Compiles a schema. One that names no draft in `$schema` is read as 2020-12, or as draft-07
@@ -70,11 +76,19 @@ impl Schema {
     fn compile(document: Value, file: Option<File>) -> Result<Self> {
         let compiled = draft_of(&document).and_then(|draft| {
             let references = References::resolve(&document, draft)?;
-            let validator = options(draft).build(&document).map_err(|error| flaw(&error))?;
+            let validator = options(draft)
+                .build(&document)
+                .map_err(|error| flaw(&error))?;
             Ok((draft, references, validator))
         });
         match compiled {
-            Ok((draft, references, validator)) => Ok(Self(Arc::new(Compiled { document, draft, references, validator, file }))),
+            Ok((draft, references, validator)) => Ok(Self(Arc::new(Compiled {
+                document,
+                draft,
+                references,
+                validator,
+                file,
+            }))),
             Err(flaw) => Err(mistake(file.as_ref(), &flaw.pointer, flaw.problem_and_fix)),
         }
     }
@@ -99,7 +113,10 @@ impl Schema {
 
     /// The line of that file where the keyword at `pointer` stands.
     pub(crate) fn line_of(&self, pointer: &str) -> Option<usize> {
-        self.0.file.as_ref().map(|file| line::of(&file.text, pointer))
+        self.0
+            .file
+            .as_ref()
+            .map(|file| line::of(&file.text, pointer))
     }
 
     /// An error about the keyword at `pointer`, with its file and line.
@@ -124,13 +141,21 @@ impl Schema {
 }
 
 fn options<F: Json>(draft: Draft) -> Options<F> {
-    let options = jsonschema::options_for::<F>().offline().with_draft(draft).should_validate_formats(true);
+    let options = jsonschema::options_for::<F>()
+        .offline()
+        .with_draft(draft)
+        .should_validate_formats(true);
     formats::register(options)
 }
 
 fn draft_of(document: &Value) -> Result<Draft, Flaw> {
     match Draft::Draft202012.detect(document) {
-        Draft::Unknown if document["$schema"].as_str().is_some_and(|uri| uri.trim_end_matches('#').ends_with("json-schema.org/schema")) => {
+        Draft::Unknown
+            if document["$schema"].as_str().is_some_and(|uri| {
+                uri.trim_end_matches('#')
+                    .ends_with("json-schema.org/schema")
+            }) =>
+        {
             Ok(Draft::Draft202012)
         }
         Draft::Unknown => Err(Flaw {
@@ -140,7 +165,9 @@ fn draft_of(document: &Value) -> Result<Draft, Flaw> {
                 document["$schema"]
             ),
         }),
-        _ if document.get("$schema").is_none() && references::needs_draft_7(document) => Ok(Draft::Draft7),
+        _ if document.get("$schema").is_none() && references::needs_draft_7(document) => {
+            Ok(Draft::Draft7)
+        }
         draft => Ok(draft),
     }
 }

@@ -1,1 +1,146 @@
-//! generate
+//! Seeded messages from a schema: valid ones in several styles, and invalid ones with one fault.
+
+mod build;
+mod faults;
+mod fit;
+mod mix;
+pub mod text;
+
+use anyhow::{Error, Result};
+use serde_json::Value;
+
+pub use build::Style;
+pub use faults::Fault;
+pub use mix::{Kind, Mix};
+
+use crate::contract::Schema;
+use crate::shape::{Bounds, Graph, UNBOUNDED};
+use crate::size::Transport;
+use crate::units::grouped;
+use build::{Builder, Draft};
+
+/// Nothing heavier is built: it would take seconds and gigabytes.
+const LARGEST_WEIGHT: u64 = 160 << 20;
+
+/// The budget of a message that is not meant to be large.
+const ORDINARY_WEIGHT: u64 = 8 << 10;
+
+/// Makes values that a schema accepts. The same seed gives the same values.
+pub struct Generator {
+    builder: Builder,
+    transport: Transport,
+    draft: Draft,
+}
+
+impl Generator {
+    /// A generator of messages, which are objects.
+    pub fn of_messages(schema: &Schema, transport: &Transport, seed: u64) -> Result<Self> {
+        let mut graph = Graph::read(schema)?;
+        graph.keep_only_objects();
+        Self::new(schema, graph, transport, seed)
+    }
+
+    /// Fails, naming the keyword, if no valid value can be found.
+    pub fn new(schema: &Schema, graph: Graph, transport: &Transport, seed: u64) -> Result<Self> {
+        let bounds = Bounds::new(
+            &graph,
+            transport.weights(),
+            transport.wrappers.starts_with_celery(),
+        );
+        let least = bounds.least(graph.root);
+        if least == UNBOUNDED {
+            let problem = "nothing can satisfy this: its types, bounds or required members contradict each other, or recur without end";
+            return Err(schema.mistake(&graph.contradiction(&bounds), problem));
+        }
+        if least > LARGEST_WEIGHT / 8 {
+            let problem = format!(
+                "the smallest valid message has at least {} bytes; lower minItems or minLength",
+                grouped(least)
+            );
+            return Err(schema.mistake("", problem));
+        }
+        let builder = Builder::new(schema.clone(), graph, bounds);
+        let mut generator = Self {
+            builder,
+            transport: transport.clone(),
+            draft: Draft::new(seed),
+        };
+        generator.ordinary(Style::Typical)?;
+        Ok(generator)
+    }
+
+    pub fn graph(&self) -> &Graph {
+        &self.builder.graph
+    }
+
+    /// A valid value of everyday size.
+    pub fn ordinary(&mut self, style: Style) -> Result<Value> {
+        let weight = self.builder.bounds.least(self.builder.graph.root)
+            + ORDINARY_WEIGHT.min(self.transport.room() / 16);
+        let styles = [
+            style,
+            Style::Typical,
+            Style::Minimal,
+            Style::Typical,
+            Style::Maximal,
+        ];
+        styles
+            .into_iter()
+            .find_map(|style| self.valid(style, weight))
+            .ok_or_else(|| self.stuck())
+    }
+
+    /// The size of a message after the last wrapper.
+    pub fn wrapped_bytes(&self, value: &Value) -> u64 {
+        if self.transport.wrappers.is_empty() {
+            self.transport.encoder.len(value)
+        } else {
+            self.transport.wrapped_bytes(&self.encode(value))
+        }
+    }
+
+    pub fn encode(&self, value: &Value) -> Vec<u8> {
+        self.builder.bounds.weights.encoder().encode(value)
+    }
+
+    /// A valid value of about `weight` at most.
+    pub fn valid(&mut self, style: Style, weight: u64) -> Option<Value> {
+        let tries = if weight > 1 << 16 { 3 } else { 20 };
+        (0..tries).find_map(|_| {
+            self.draft.stuck_at = None;
+            let value = self.builder.build(style, weight, &mut self.draft)?;
+            // Some encoders leave out members that are null, which the schema may require.
+            let as_sent = if self.transport.encoder.drops_null_members() {
+                serde_json::from_slice(&self.encode(&value)).ok()?
+            } else {
+                value
+            };
+            self.builder.schema.is_valid(&as_sent).then_some(as_sent)
+        })
+    }
+
+    fn stuck(&mut self) -> Error {
+        let built = self
+            .builder
+            .build(Style::Typical, ORDINARY_WEIGHT, &mut self.draft);
+        let error = built
+            .as_ref()
+            .and_then(|value| self.builder.schema.validator().validate(value).err());
+        let pointer = error
+            .map(|error| error.schema_path().to_string())
+            .or(self.draft.stuck_at.clone());
+        let problem = "no value was found that satisfies this keyword together with the others; correct it if they contradict, or else simplify it";
+        self.builder
+            .schema
+            .mistake(&pointer.unwrap_or_default(), problem)
+    }
+}
+
+impl Schema {
+    /// Some value that the schema accepts, the same for the same seed. An error names the keyword
+    /// that could not be satisfied.
+    pub fn example(&self, seed: u64) -> Result<Value> {
+        Generator::new(self, Graph::read(self)?, &Transport::default(), seed)?
+            .ordinary(Style::Typical)
+    }
+}

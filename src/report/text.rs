@@ -95,3 +95,16 @@ pub fn markdown_table(rows: &[Vec<String>], left_columns: usize) -> String {
     }
     table
 }
+
+/// One word of a shell command.
+pub fn shell_word(word: &str) -> String {
+    let is_plain = !word.is_empty()
+        && word
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-./=:,%+@".contains(c));
+    if is_plain {
+        word.to_owned()
+    } else {
+        format!("'{}'", word.replace('\'', r"'\''"))
+    }
+}

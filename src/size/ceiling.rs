@@ -24,7 +24,10 @@ pub struct Weights {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Quote { frame: String, encoder: Encoder },
+    Quote {
+        frame: String,
+        encoder: Encoder,
+    },
     Base64,
     Gzip,
     /// Kombu's envelope, of this size when empty, around the base64 of what is inside.
@@ -38,25 +41,47 @@ impl Weights {
         for (index, wrapper) in wrappers.as_slice().iter().enumerate() {
             match wrapper.quoting(encoder) {
                 Some(_) if index == 0 && wrapper.is_celery() => {
-                    frame = String::from_utf8_lossy(&Call::new(Value::Array(Vec::new())).body()).replacen("[]", "", 1);
+                    frame = String::from_utf8_lossy(&Call::new(Value::Array(Vec::new())).body())
+                        .replacen("[]", "", 1);
                 }
-                Some(Quoting { before, encoder, after }) => steps.push(Step::Quote { frame: before + &after, encoder }),
+                Some(Quoting {
+                    before,
+                    encoder,
+                    after,
+                }) => steps.push(Step::Quote {
+                    frame: before + &after,
+                    encoder,
+                }),
                 None if *wrapper == Wrapper::Gzip => steps.push(Step::Gzip),
                 None => steps.push(Step::Base64),
             }
             if let Wrapper::CelerySqs(route) = wrapper {
-                let empty = Previews { args: String::new(), kwargs: String::new() };
-                steps.extend([Step::Envelope(route.envelope(b"", &empty).len() as u64), Step::Base64]);
+                let empty = Previews {
+                    args: String::new(),
+                    kwargs: String::new(),
+                };
+                steps.extend([
+                    Step::Envelope(route.envelope(b"", &empty).len() as u64),
+                    Step::Base64,
+                ]);
             }
         }
         let mut escapers = Vec::new();
-        while let Some(Step::Quote { frame: own, encoder }) = steps.first() {
+        while let Some(Step::Quote {
+            frame: own,
+            encoder,
+        }) = steps.first()
+        {
             frame = escaped(*encoder, &frame) + own;
             escapers.push(*encoder);
             steps.remove(0);
         }
         let mut weights = Self {
-            encoder: if wrappers.starts_with_celery() { Encoder::Python } else { encoder },
+            encoder: if wrappers.starts_with_celery() {
+                Encoder::Python
+            } else {
+                encoder
+            },
             escapers,
             framing: frame.len() as u64,
             ascii: [1; 128],
@@ -76,7 +101,12 @@ impl Weights {
         if self.escapers.is_empty() {
             return text.len() as u64;
         }
-        let weight = |c: char| self.ascii.get(c as usize).copied().unwrap_or_else(|| self.escape_fully(c));
+        let weight = |c: char| {
+            self.ascii
+                .get(c as usize)
+                .copied()
+                .unwrap_or_else(|| self.escape_fully(c))
+        };
         text.chars().map(weight).sum()
     }
 
@@ -103,13 +133,20 @@ impl Weights {
     pub fn of_bytes(&self, bytes: u64) -> u64 {
         // Encoded text holds no raw control character, and one encoder writes all its layers but
         // Celery's, which triples a two-byte character.
-        let widest = self.ascii[0x20..].iter().copied().chain([self.escape_fully('é').div_ceil(2), self.escape_fully('😀').div_ceil(4)]);
+        let widest = self.ascii[0x20..].iter().copied().chain([
+            self.escape_fully('é').div_ceil(2),
+            self.escape_fully('😀').div_ceil(4),
+        ]);
         bytes.saturating_mul(widest.max().unwrap_or(1))
     }
 
     /// The most bytes that can travel for a message of at most this weight.
     pub fn ceiling(&self, weight: u64) -> u64 {
-        let is_ascii = self.encoder.writes_only_ascii() || self.escapers.iter().any(|escaper| escaper.writes_only_ascii());
+        let is_ascii = self.encoder.writes_only_ascii()
+            || self
+                .escapers
+                .iter()
+                .any(|escaper| escaper.writes_only_ascii());
         let mut text = Unknown::opaque(weight.saturating_add(self.framing), is_ascii);
         for step in &self.outer {
             let bytes = text.most_bytes();
@@ -120,7 +157,10 @@ impl Weights {
                 Step::Gzip => Unknown::opaque(bytes.saturating_add(bytes / 1000 + 32), false),
                 Step::Envelope(empty) => {
                     let body = Unknown::base64(bytes, true).most_bytes();
-                    Unknown::opaque(body.saturating_add(empty + celery::most_preview_bytes(bytes)), true)
+                    Unknown::opaque(
+                        body.saturating_add(empty + celery::most_preview_bytes(bytes)),
+                        true,
+                    )
                 }
             };
         }
@@ -128,7 +168,12 @@ impl Weights {
     }
 
     fn escape_fully(&self, character: char) -> u64 {
-        self.escapers.iter().fold(character.to_string(), |text, &escaper| escaped(escaper, &text)).len() as u64
+        self.escapers
+            .iter()
+            .fold(character.to_string(), |text, &escaper| {
+                escaped(escaper, &text)
+            })
+            .len() as u64
     }
 }
 
@@ -147,7 +192,10 @@ struct Unknown {
 impl Unknown {
     /// Bytes that the next step reads as bytes, so that their alphabet does not matter.
     fn opaque(bytes: u64, is_ascii: bool) -> Self {
-        Self { places: vec![(bytes, vec!["?".into()])], is_ascii }
+        Self {
+            places: vec![(bytes, vec!["?".into()])],
+            is_ascii,
+        }
     }
 
     fn base64(bytes: u64, of_ascii: bool) -> Self {
@@ -158,7 +206,11 @@ impl Unknown {
         let padding = length.min(2);
         let symbols = symbols.min(length - padding);
         Self {
-            places: vec![(padding, one_of("+/=")), (symbols, one_of("+/")), (length - padding - symbols, one_of("A"))],
+            places: vec![
+                (padding, one_of("+/=")),
+                (symbols, one_of("+/")),
+                (length - padding - symbols, one_of("A")),
+            ],
             is_ascii: true,
         }
     }
@@ -172,7 +224,11 @@ impl Unknown {
     }
 
     fn most_bytes(&self) -> u64 {
-        let widest = |spellings: &[String]| spellings.iter().map(String::len).max().unwrap_or(0) as u64;
-        self.places.iter().map(|(count, spellings)| count.saturating_mul(widest(spellings))).fold(0, u64::saturating_add)
+        let widest =
+            |spellings: &[String]| spellings.iter().map(String::len).max().unwrap_or(0) as u64;
+        self.places
+            .iter()
+            .map(|(count, spellings)| count.saturating_mul(widest(spellings)))
+            .fold(0, u64::saturating_add)
     }
 }

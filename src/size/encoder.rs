@@ -44,7 +44,13 @@ struct Profile {
     floats: FloatStyle,
 }
 
-const fn profile(name: &'static str, short: &[u8], long: &[u8], beyond_ascii: Escaped, floats: FloatStyle) -> Profile {
+const fn profile(
+    name: &'static str,
+    short: &[u8],
+    long: &[u8],
+    beyond_ascii: Escaped,
+    floats: FloatStyle,
+) -> Profile {
     let mut ascii = [1; 128];
     let mut byte = 0;
     while byte < 0x20 {
@@ -54,7 +60,12 @@ const fn profile(name: &'static str, short: &[u8], long: &[u8], beyond_ascii: Es
     set_widths(&mut ascii, b"\x08\t\n\x0c\r\"\\", 2);
     set_widths(&mut ascii, short, 2);
     set_widths(&mut ascii, long, 6);
-    Profile { name, ascii, beyond_ascii, floats }
+    Profile {
+        name,
+        ascii,
+        beyond_ascii,
+        floats,
+    }
 }
 
 const fn set_widths(ascii: &mut [u8; 128], mut characters: &[u8], width: u8) {
@@ -98,8 +109,17 @@ impl Output for u64 {
 
 impl Encoder {
     pub const ALL: [Self; 11] = [
-        Self::Node, Self::Python, Self::PythonCompact, Self::PythonUtf8, Self::Go, Self::Php,
-        Self::Ruby, Self::Rails, Self::Jackson, Self::Gson, Self::Dotnet,
+        Self::Node,
+        Self::Python,
+        Self::PythonCompact,
+        Self::PythonUtf8,
+        Self::Go,
+        Self::Php,
+        Self::Ruby,
+        Self::Rails,
+        Self::Jackson,
+        Self::Gson,
+        Self::Dotnet,
     ];
 
     pub fn encode(self, value: &Value) -> Vec<u8> {
@@ -167,7 +187,9 @@ impl Encoder {
             }
             Value::Object(members) => {
                 output.put(b"{");
-                let kept = members.iter().filter(|(_, member)| !(member.is_null() && self.drops_null_members()));
+                let kept = members
+                    .iter()
+                    .filter(|(_, member)| !(member.is_null() && self.drops_null_members()));
                 for (index, (key, member)) in kept.enumerate() {
                     if index > 0 {
                         output.put(comma.as_bytes());
@@ -189,7 +211,12 @@ impl Encoder {
                 write!(digits, "{number}").expect("a 64-bit integer has at most 20 characters");
                 output.put(&digits.get_ref()[..digits.position() as usize]);
             }
-            _ => output.put(self.profile().floats.spell(number.as_f64().unwrap_or(0.0)).as_bytes()),
+            _ => output.put(
+                self.profile()
+                    .floats
+                    .spell(number.as_f64().unwrap_or(0.0))
+                    .as_bytes(),
+            ),
         }
     }
 
@@ -202,24 +229,30 @@ impl Encoder {
     fn escape(self, text: &str, output: &mut impl Output) {
         let profile = self.profile();
         let bytes = text.as_bytes();
-        let may_need_escape = |&byte: &u8| match (profile.ascii.get(usize::from(byte)), profile.beyond_ascii) {
-            (Some(&width), _) => width > 1,
-            (None, Escaped::None) => false,
-            (None, Escaped::LineSeparators) => byte == 0xE2,
-            (None, Escaped::Astral) => byte >= 0xF0,
-            (None, Escaped::All) => true,
-        };
+        let may_need_escape =
+            |&byte: &u8| match (profile.ascii.get(usize::from(byte)), profile.beyond_ascii) {
+                (Some(&width), _) => width > 1,
+                (None, Escaped::None) => false,
+                (None, Escaped::LineSeparators) => byte == 0xE2,
+                (None, Escaped::Astral) => byte >= 0xF0,
+                (None, Escaped::All) => true,
+            };
         let mut done = 0;
         while let Some(plain) = bytes[done..].iter().position(may_need_escape) {
             output.put(&bytes[done..done + plain]);
             done += plain;
-            let character = text[done..].chars().next().expect("escapes start at a character");
+            let character = text[done..]
+                .chars()
+                .next()
+                .expect("escapes start at a character");
             let end = done + character.len_utf8();
             match (character, profile.beyond_ascii) {
                 ('\0'..='\x7f', _) if profile.ascii[character as usize] == 2 => {
                     output.put(&[b'\\', short_escape(bytes[done])]);
                 }
-                ('\u{80}'..='\u{2027}' | '\u{202A}'.., Escaped::LineSeparators) => output.put(&bytes[done..end]),
+                ('\u{80}'..='\u{2027}' | '\u{202A}'.., Escaped::LineSeparators) => {
+                    output.put(&bytes[done..end])
+                }
                 _ => self.write_code_units(character, output),
             }
             done = end;
@@ -259,7 +292,12 @@ impl FromStr for Encoder {
             .iter()
             .position(|known| known.eq_ignore_ascii_case(name.trim()))
             .map(|index| Self::ALL[index])
-            .ok_or_else(|| format!("`{name}` is not an encoder; choose from {}", known.join(", ")))
+            .ok_or_else(|| {
+                format!(
+                    "`{name}` is not an encoder; choose from {}",
+                    known.join(", ")
+                )
+            })
     }
 }
 

@@ -17,14 +17,38 @@ pub struct Attribute {
     value: String,
 }
 
+impl Attribute {
+    /// One that is known only by the length of its value.
+    pub fn of_length(name: &str, data_type: &str, length: usize) -> Self {
+        Self {
+            name: name.into(),
+            data_type: data_type.into(),
+            value: " ".repeat(length),
+        }
+    }
+}
+
 impl FromStr for Attribute {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (label, value) = text.split_once('=').ok_or("write NAME=VALUE, or NAME:TYPE=VALUE")?;
-        let is_type = |word: &str| ["String", "Number", "Binary"].iter().any(|known| word.starts_with(known));
-        let (name, data_type) = label.rsplit_once(':').filter(|(_, word)| is_type(word)).unwrap_or((label, "String"));
-        Ok(Self { name: name.into(), data_type: data_type.into(), value: value.into() })
+        let (label, value) = text
+            .split_once('=')
+            .ok_or("write NAME=VALUE, or NAME:TYPE=VALUE")?;
+        let is_type = |word: &str| {
+            ["String", "Number", "Binary"]
+                .iter()
+                .any(|known| word.starts_with(known))
+        };
+        let (name, data_type) = label
+            .rsplit_once(':')
+            .filter(|(_, word)| is_type(word))
+            .unwrap_or((label, "String"));
+        Ok(Self {
+            name: name.into(),
+            data_type: data_type.into(),
+            value: value.into(),
+        })
     }
 }
 
@@ -51,8 +75,11 @@ impl Extras {
             (self.attribute_bytes(limit), "of attributes"),
             (self.reserved_bytes, "reserved"),
         ];
-        let words: Vec<String> =
-            parts.iter().filter(|(bytes, _)| *bytes > 0).map(|(bytes, what)| format!("{} bytes {what}", grouped(*bytes))).collect();
+        let words: Vec<String> = parts
+            .iter()
+            .filter(|(bytes, _)| *bytes > 0)
+            .map(|(bytes, what)| format!("{} bytes {what}", grouped(*bytes)))
+            .collect();
         (!words.is_empty()).then(|| words.join(", "))
     }
 
@@ -60,21 +87,40 @@ impl Extras {
     pub fn faults(&self, limit: Limit) -> Vec<(&'static str, String)> {
         let mut faults = Vec::new();
         let (given, reserved) = (self.counted(limit).count(), self.reserved_attributes);
-        let most = self.max_attributes.or(limit.broker().and_then(|broker| broker.max_attributes));
+        let most = self
+            .max_attributes
+            .or(limit.broker().and_then(|broker| broker.max_attributes));
         if let Some(most) = most.filter(|most| given.saturating_add(reserved) > *most) {
-            let problem = format!("{given} attributes and {reserved} reserved are over the limit of {most} attributes");
+            let problem = format!(
+                "{given} attributes and {reserved} reserved are over the limit of {most} attributes"
+            );
             faults.push(("TOO_MANY_ATTRIBUTES", problem));
         }
         for (position, attribute) in (1..).zip(&self.attributes) {
             let is_text = !attribute.data_type.starts_with("Binary");
-            if is_text && limit.forbidden_character(attribute.value.as_bytes()).is_some() {
-                faults.push(("FORBIDDEN_CHARACTER", format!("attribute {position} holds a character that the broker refuses")));
+            if is_text
+                && limit
+                    .forbidden_character(attribute.value.as_bytes())
+                    .is_some()
+            {
+                faults.push((
+                    "FORBIDDEN_CHARACTER",
+                    format!("attribute {position} holds a character that the broker refuses"),
+                ));
             }
         }
         // A table entry has a length byte, a type byte and a four-byte length.
-        let table: u64 = self.attributes.iter().map(|entry| (entry.name.len() + entry.value.len() + 6) as u64).sum();
+        let table: u64 = self
+            .attributes
+            .iter()
+            .map(|entry| (entry.name.len() + entry.value.len() + 6) as u64)
+            .sum();
         if rule(limit) == AttributeRule::AmqpProperties && table > AMQP_FRAME_BYTES {
-            let problem = format!("{} bytes of headers are over the frame of {}", grouped(table), grouped(AMQP_FRAME_BYTES));
+            let problem = format!(
+                "{} bytes of headers are over the frame of {}",
+                grouped(table),
+                grouped(AMQP_FRAME_BYTES)
+            );
             faults.push(("HEADERS_TOO_LARGE", problem));
         }
         faults
@@ -83,7 +129,9 @@ impl Extras {
     /// SQS carries its own trace header as a system attribute, for free.
     fn counted(&self, limit: Limit) -> impl Iterator<Item = &Attribute> {
         let is_sqs = limit.broker().is_some_and(|broker| broker.name == "sqs");
-        self.attributes.iter().filter(move |attribute| !(is_sqs && attribute.name == "AWSTraceHeader"))
+        self.attributes
+            .iter()
+            .filter(move |attribute| !(is_sqs && attribute.name == "AWSTraceHeader"))
     }
 
     fn attribute_bytes(&self, limit: Limit) -> u64 {
@@ -99,11 +147,18 @@ impl Extras {
             }
         });
         let has_block = rule == AttributeRule::NatsHeaders && !self.attributes.is_empty();
-        each.sum::<u64>() + if has_block { "NATS/1.0\r\n\r\n".len() as u64 } else { 0 }
+        each.sum::<u64>()
+            + if has_block {
+                "NATS/1.0\r\n\r\n".len() as u64
+            } else {
+                0
+            }
     }
 }
 
 /// A bare size is counted as SQS counts, which is the dearest of the common rules.
 fn rule(limit: Limit) -> AttributeRule {
-    limit.broker().map_or(AttributeRule::NameTypeAndValue, |broker| broker.attributes)
+    limit
+        .broker()
+        .map_or(AttributeRule::NameTypeAndValue, |broker| broker.attributes)
 }

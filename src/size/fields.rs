@@ -17,10 +17,24 @@ pub struct FieldCost {
 }
 
 /// The `count` costliest leaves of `message`, largest first. `declared` keys are always shown.
-pub fn costliest_fields(message: &Value, encoder: Encoder, declared: &HashSet<String>, count: usize) -> Vec<FieldCost> {
-    let mut tally = Tally { encoder, declared, path: String::new(), bytes: HashMap::new() };
+pub fn costliest_fields(
+    message: &Value,
+    encoder: Encoder,
+    declared: &HashSet<String>,
+    count: usize,
+) -> Vec<FieldCost> {
+    let mut tally = Tally {
+        encoder,
+        declared,
+        path: String::new(),
+        bytes: HashMap::new(),
+    };
     tally.add(message, 0);
-    let mut fields: Vec<FieldCost> = tally.bytes.into_iter().map(|(path, bytes)| FieldCost { path, bytes }).collect();
+    let mut fields: Vec<FieldCost> = tally
+        .bytes
+        .into_iter()
+        .map(|(path, bytes)| FieldCost { path, bytes })
+        .collect();
     fields.sort_by(|a, b| b.bytes.cmp(&a.bytes).then_with(|| a.path.cmp(&b.path)));
     fields.truncate(count);
     fields
@@ -31,8 +45,18 @@ pub fn declared_keys(schema: &Value) -> HashSet<String> {
     let mut keys = HashSet::new();
     let mut pending = vec![schema];
     while let Some(value) = pending.pop() {
-        keys.extend(value["properties"].as_object().into_iter().flat_map(|properties| properties.keys().cloned()));
-        pending.extend(value.as_object().into_iter().flat_map(|members| members.values()));
+        keys.extend(
+            value["properties"]
+                .as_object()
+                .into_iter()
+                .flat_map(|properties| properties.keys().cloned()),
+        );
+        pending.extend(
+            value
+                .as_object()
+                .into_iter()
+                .flat_map(|members| members.values()),
+        );
         pending.extend(value.as_array().into_iter().flatten());
     }
     keys
@@ -48,12 +72,18 @@ struct Tally<'a> {
 impl Tally<'_> {
     fn add(&mut self, value: &Value, key_bytes: u64) {
         match value {
-            Value::Array(items) if !items.is_empty() => items.iter().for_each(|item| self.descend("*", item, 0)),
+            Value::Array(items) if !items.is_empty() => {
+                items.iter().for_each(|item| self.descend("*", item, 0))
+            }
             Value::Object(members) if !members.is_empty() => {
                 let colon = self.encoder.separators().1.len() as u64;
                 for (key, member) in members {
                     if !(member.is_null() && self.encoder.drops_null_members()) {
-                        let shown = if self.declared.contains(key) { key } else { shown_unknown_key(key) };
+                        let shown = if self.declared.contains(key) {
+                            key
+                        } else {
+                            shown_unknown_key(key)
+                        };
                         self.descend(shown, member, self.encoder.escaped_len(key) + 2 + colon);
                     }
                 }

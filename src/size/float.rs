@@ -24,10 +24,25 @@ pub const JAVASCRIPT: FloatStyle = FloatStyle {
     exponent_digits: 1,
     signed_zero: false,
 };
-pub const GO: FloatStyle = FloatStyle { signed_zero: true, ..JAVASCRIPT };
-pub const PYTHON: FloatStyle = FloatStyle { plain: -4..16, whole_has_point: true, exponent_digits: 2, ..GO };
-pub const RUBY: FloatStyle = FloatStyle { mantissa_has_point: true, ..PYTHON };
-pub const PHP: FloatStyle = FloatStyle { plain: -4..17, mantissa_has_point: true, ..GO };
+pub const GO: FloatStyle = FloatStyle {
+    signed_zero: true,
+    ..JAVASCRIPT
+};
+pub const PYTHON: FloatStyle = FloatStyle {
+    plain: -4..16,
+    whole_has_point: true,
+    exponent_digits: 2,
+    ..GO
+};
+pub const RUBY: FloatStyle = FloatStyle {
+    mantissa_has_point: true,
+    ..PYTHON
+};
+pub const PHP: FloatStyle = FloatStyle {
+    plain: -4..17,
+    mantissa_has_point: true,
+    ..GO
+};
 pub const JAVA: FloatStyle = FloatStyle {
     plain: -3..7,
     positive_exponent: "E",
@@ -50,13 +65,27 @@ impl FloatStyle {
         let scientific = format!("{:e}", number.abs());
         let (mantissa, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
         let exponent: i32 = exponent.parse().unwrap_or(0);
-        let point_if = |wanted: bool, digits: &str| if wanted && !digits.contains('.') { ".0" } else { "" };
+        let point_if = |wanted: bool, digits: &str| {
+            if wanted && !digits.contains('.') {
+                ".0"
+            } else {
+                ""
+            }
+        };
         if self.plain.contains(&exponent) {
             let digits = number.abs().to_string();
             return format!("{sign}{digits}{}", point_if(self.whole_has_point, &digits));
         }
         let point = point_if(self.mantissa_has_point, mantissa);
-        let marker = if exponent < 0 { self.negative_exponent } else { self.positive_exponent };
-        format!("{sign}{mantissa}{point}{marker}{:01$}", exponent.abs(), self.exponent_digits)
+        let marker = if exponent < 0 {
+            self.negative_exponent
+        } else {
+            self.positive_exponent
+        };
+        format!(
+            "{sign}{mantissa}{point}{marker}{:01$}",
+            exponent.abs(),
+            self.exponent_digits
+        )
     }
 }

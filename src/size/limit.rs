@@ -68,14 +68,17 @@ impl Broker {
         struct Table {
             limit: Vec<Broker>,
         }
-        static TABLE: LazyLock<Table> =
-            LazyLock::new(|| toml::from_str(include_str!("limits.toml")).expect("limits.toml is checked by a test"));
+        static TABLE: LazyLock<Table> = LazyLock::new(|| {
+            toml::from_str(include_str!("limits.toml")).expect("limits.toml is checked by a test")
+        });
         &TABLE.limit
     }
 
     fn named(name: &str) -> Result<&'static Self, String> {
         let wanted = name.trim().to_ascii_lowercase();
-        let found = Self::all().iter().find(|broker| broker.name == wanted || broker.aliases.contains(&wanted));
+        let found = Self::all()
+            .iter()
+            .find(|broker| broker.name == wanted || broker.aliases.contains(&wanted));
         found.ok_or_else(|| {
             let nearest = Self::all().iter().min_by_key(|broker| strsim::levenshtein(&broker.name, &wanted));
             format!(
@@ -96,7 +99,10 @@ pub struct Limit {
 
 impl Limit {
     pub const fn of_bytes(bytes: u64) -> Self {
-        Self { bytes, broker: None }
+        Self {
+            bytes,
+            broker: None,
+        }
     }
 
     /// The limit as the broker states it.
@@ -114,7 +120,8 @@ impl Limit {
         const USUAL_VARINT: u64 = 3;
         self.broker.map_or(0, |broker| {
             let varint = varint_len(self.bytes.saturating_sub(broker.framing_bytes));
-            broker.framing_bytes + broker.length_varints * varint - broker.length_varints * USUAL_VARINT
+            broker.framing_bytes + broker.length_varints * varint
+                - broker.length_varints * USUAL_VARINT
         })
     }
 
@@ -127,7 +134,11 @@ impl Limit {
     pub fn batch_bytes(self) -> Option<u64> {
         let broker = self.broker?;
         let follows = broker.batch_bytes == Some(broker.bytes) && broker.name != "sqs";
-        if follows { Some(self.bytes) } else { broker.batch_bytes }
+        if follows {
+            Some(self.bytes)
+        } else {
+            broker.batch_bytes
+        }
     }
 
     /// The byte offset of the first character in `travelling` that the broker refuses.
@@ -141,7 +152,9 @@ impl Limit {
             Err(error) => return Some(error.valid_up_to()),
         };
         let is_outside_xml = |c| matches!(c, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{FFFE}' | '\u{FFFF}');
-        (characters == Characters::Xml).then(|| text.find(is_outside_xml)).flatten()
+        (characters == Characters::Xml)
+            .then(|| text.find(is_outside_xml))
+            .flatten()
     }
 
     /// The limit as `--limit` takes it.
@@ -170,15 +183,23 @@ impl FromStr for Limit {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let limit = if let Some((name, size)) = text.split_once(['=', ':']) {
-            Self { broker: Some(Broker::named(name)?), bytes: parse_bytes(size)? }
+            Self {
+                broker: Some(Broker::named(name)?),
+                bytes: parse_bytes(size)?,
+            }
         } else if text.trim().starts_with(char::is_alphabetic) {
             let broker = Broker::named(text)?;
-            Self { broker: Some(broker), bytes: broker.bytes }
+            Self {
+                broker: Some(broker),
+                bytes: broker.bytes,
+            }
         } else {
             Self::of_bytes(parse_bytes(text)?)
         };
         if limit.body_bytes() == 0 {
-            return Err(format!("no message fits a limit of `{text}`; give a larger one"));
+            return Err(format!(
+                "no message fits a limit of `{text}`; give a larger one"
+            ));
         }
         Ok(limit)
     }
@@ -190,9 +211,16 @@ impl fmt::Display for Limit {
         write!(formatter, "{} bytes", grouped(self.bytes))?;
         match self.broker {
             Some(broker) if broker.bytes != self.bytes => {
-                write!(formatter, " ({}, in place of its {})", broker.name, grouped(broker.bytes))
+                write!(
+                    formatter,
+                    " ({}, in place of its {})",
+                    broker.name,
+                    grouped(broker.bytes)
+                )
             }
-            Some(broker) if !broker.confirmed => write!(formatter, " ({}, unconfirmed)", broker.name),
+            Some(broker) if !broker.confirmed => {
+                write!(formatter, " ({}, unconfirmed)", broker.name)
+            }
             Some(broker) => write!(formatter, " ({})", broker.name),
             None => Ok(()),
         }
@@ -201,7 +229,10 @@ impl fmt::Display for Limit {
 
 /// A limit in a file: a number or a string.
 #[derive(Serialize, Deserialize)]
-#[serde(untagged, expecting = "a byte count, a size such as \"256KiB\", or a name from `queuelab limits`")]
+#[serde(
+    untagged,
+    expecting = "a byte count, a size such as \"256KiB\", or a name from `queuelab limits`"
+)]
 enum Written {
     Bytes(u64),
     Text(String),

@@ -21,18 +21,24 @@ macro_rules! string_conversions {
 
 mod ceiling;
 mod celery;
+mod distribution;
 mod encoder;
 mod extras;
 mod fields;
 mod float;
 mod limit;
+mod measure;
+mod transport;
 mod unwrap;
 mod wrapper;
 
 pub use ceiling::Weights;
 pub use celery::PythonType;
+pub use distribution::{Distribution, Percentiles};
 pub use encoder::Encoder;
 pub use extras::{Attribute, Extras};
 pub use fields::{FieldCost, costliest_fields, declared_keys};
 pub use limit::{Broker, Limit};
+pub use measure::{Batch, Measured, measure_file};
+pub use transport::Transport;
 pub use wrapper::{Layer, Wrapper, Wrappers};

@@ -38,7 +38,10 @@ impl Wrappers {
 
 fn inflate(bytes: &[u8]) -> Option<Vec<u8>> {
     let mut inner = Vec::new();
-    GzDecoder::new(bytes).take(MOST_INFLATED_BYTES + 1).read_to_end(&mut inner).ok()?;
+    GzDecoder::new(bytes)
+        .take(MOST_INFLATED_BYTES + 1)
+        .read_to_end(&mut inner)
+        .ok()?;
     (inner.len() as u64 <= MOST_INFLATED_BYTES).then_some(inner)
 }
 
@@ -49,7 +52,8 @@ fn string_member(object: &[u8], key: &str) -> Option<Vec<u8>> {
 
 /// Undoes `Call::new`. A lone string stands for text that was not JSON, or for an inner layer.
 fn arguments(body: &[u8], innermost: bool) -> Option<Vec<u8>> {
-    let (args, kwargs, _): (&RawValue, &RawValue, IgnoredAny) = serde_json::from_slice(body).ok()?;
+    let (args, kwargs, _): (&RawValue, &RawValue, IgnoredAny) =
+        serde_json::from_slice(body).ok()?;
     Some(match serde_json::from_str::<(String,)>(args.get()) {
         Ok((text,)) => text.into(),
         Err(_) if !innermost => return None,

@@ -25,7 +25,9 @@ pub enum Wrapper {
     JsonString,
     Gzip,
     /// The notification that SNS delivers to SQS without raw message delivery.
-    Sns { topic_arn: String },
+    Sns {
+        topic_arn: String,
+    },
     /// Celery's task body, as on RabbitMQ.
     Celery,
     /// Celery's task body inside kombu's envelope, as on SQS.
@@ -53,9 +55,11 @@ pub(super) struct Quoting {
 
 impl Quoting {
     pub fn apply(&self, text: &[u8]) -> Vec<u8> {
-        let mut quoted = Vec::with_capacity(text.len() + text.len() / 8 + self.before.len() + self.after.len());
+        let mut quoted =
+            Vec::with_capacity(text.len() + text.len() / 8 + self.before.len() + self.after.len());
         quoted.extend(self.before.as_bytes());
-        self.encoder.escape_into(&String::from_utf8_lossy(text), &mut quoted);
+        self.encoder
+            .escape_into(&String::from_utf8_lossy(text), &mut quoted);
         quoted.extend(self.after.as_bytes());
         quoted
     }
@@ -81,7 +85,11 @@ impl Wrapper {
     pub(super) fn quoting(&self, encoder: Encoder) -> Option<Quoting> {
         match self {
             Self::Base64 | Self::Gzip => None,
-            Self::JsonString => Some(Quoting { before: "\"".into(), encoder, after: "\"".into() }),
+            Self::JsonString => Some(Quoting {
+                before: "\"".into(),
+                encoder,
+                after: "\"".into(),
+            }),
             Self::Sns { topic_arn } => Some(notification(topic_arn)),
             Self::Celery | Self::CelerySqs(_) => Some(Call::string_argument()),
         }
@@ -93,7 +101,9 @@ fn notification(topic_arn: &str) -> Quoting {
     const ID: &str = "5b2f7c1e-93a4-5d68-b0e7-41c9a6f3d28e";
     let region = topic_arn.split(':').nth(3).unwrap_or_default();
     let host = format!("https://sns.{region}.amazonaws.com");
-    let signature: Vec<u8> = (0..16u8).flat_map(|block| xxhash_rust::xxh3::xxh3_128(&[block]).to_le_bytes()).collect();
+    let signature: Vec<u8> = (0..16u8)
+        .flat_map(|block| xxhash_rust::xxh3::xxh3_128(&[block]).to_le_bytes())
+        .collect();
     let signature = BASE64_STANDARD.encode(signature);
     let certificate = ID.replace('-', "");
     Quoting {
@@ -119,6 +129,10 @@ impl Wrappers {
         &self.0
     }
 
+    pub fn names(&self) -> Vec<String> {
+        self.0.iter().map(Wrapper::to_string).collect()
+    }
+
     pub fn compresses(&self) -> bool {
         self.0.contains(&Wrapper::Gzip)
     }
@@ -136,24 +150,42 @@ impl Wrappers {
     /// The bytes that travel, and the size after each layer.
     pub fn layers<'a>(&self, body: &'a [u8], encoder: Encoder) -> (Cow<'a, [u8]>, Vec<Layer>) {
         let mut layers = Vec::new();
-        (self.wrap_observed(body, encoder, |layer| layers.push(layer)), layers)
+        (
+            self.wrap_observed(body, encoder, |layer| layers.push(layer)),
+            layers,
+        )
     }
 
-    fn wrap_observed<'a>(&self, body: &'a [u8], encoder: Encoder, mut observe: impl FnMut(Layer)) -> Cow<'a, [u8]> {
+    fn wrap_observed<'a>(
+        &self,
+        body: &'a [u8],
+        encoder: Encoder,
+        mut observe: impl FnMut(Layer),
+    ) -> Cow<'a, [u8]> {
         let mut current = Cow::Borrowed(body);
         let mut done = |name, bytes: Vec<u8>| {
-            observe(Layer { name, bytes: bytes.len() as u64 });
+            observe(Layer {
+                name,
+                bytes: bytes.len() as u64,
+            });
             bytes
         };
         for (index, wrapper) in self.0.iter().enumerate() {
             let wrapped = if wrapper.is_celery() {
                 // An inner layer's output, or a body that is not JSON, can only be one string.
-                let parsed = (index == 0).then(|| serde_json::from_slice(&current).ok()).flatten();
-                let call = Call::new(parsed.unwrap_or_else(|| Value::from(String::from_utf8_lossy(&current))));
+                let parsed = (index == 0)
+                    .then(|| serde_json::from_slice(&current).ok())
+                    .flatten();
+                let call = Call::new(
+                    parsed.unwrap_or_else(|| Value::from(String::from_utf8_lossy(&current))),
+                );
                 match wrapper {
                     Wrapper::CelerySqs(route) => {
                         let body = base64(&done("celery body", call.body()));
-                        base64(&done("celery envelope", route.envelope(&body, &call.previews())))
+                        base64(&done(
+                            "celery envelope",
+                            route.envelope(&body, &call.previews()),
+                        ))
                     }
                     _ => call.body(),
                 }
@@ -176,7 +208,10 @@ fn base64(bytes: &[u8]) -> Vec<u8> {
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
     let mut compressor = GzEncoder::new(Vec::new(), Compression::new(6));
-    compressor.write_all(bytes).and_then(|()| compressor.finish()).expect("writing to memory cannot fail")
+    compressor
+        .write_all(bytes)
+        .and_then(|()| compressor.finish())
+        .expect("writing to memory cannot fail")
 }
 
 impl TryFrom<Vec<Wrapper>> for Wrappers {
@@ -190,7 +225,9 @@ impl TryFrom<Vec<Wrapper>> for Wrappers {
         for pair in wrappers.windows(2) {
             if pair[0] == Wrapper::Gzip && pair[1].quoting(Encoder::Node).is_some() {
                 let outer = pair[1].name();
-                return Err(format!("gzip's output is not text, which {outer} needs; write gzip,base64,{outer}"));
+                return Err(format!(
+                    "gzip's output is not text, which {outer} needs; write gzip,base64,{outer}"
+                ));
             }
         }
         Ok(Self(wrappers))
@@ -207,15 +244,24 @@ impl FromStr for Wrappers {
     type Err = String;
 
     fn from_str(list: &str) -> Result<Self, String> {
-        let names = list.split(',').filter(|name| !matches!(name.trim(), "" | "none"));
-        names.map(str::parse).collect::<Result<Vec<Wrapper>, _>>()?.try_into()
+        let names = list
+            .split(',')
+            .filter(|name| !matches!(name.trim(), "" | "none"));
+        names
+            .map(str::parse)
+            .collect::<Result<Vec<Wrapper>, _>>()?
+            .try_into()
     }
 }
 
 impl fmt::Display for Wrappers {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<String> = self.0.iter().map(Wrapper::to_string).collect();
-        formatter.pad(&if names.is_empty() { "none".into() } else { names.join(",") })
+        let names = self.names();
+        formatter.pad(&if names.is_empty() {
+            "none".into()
+        } else {
+            names.join(",")
+        })
     }
 }
 
@@ -235,9 +281,13 @@ impl FromStr for Wrapper {
             ("celery-sqs", _) => Ok(Self::CelerySqs(Route::parse(setting.unwrap_or_default()))),
             ("sns" | "sns-sqs" | "sns-to-sqs", _) => {
                 let topic_arn = setting.unwrap_or(USUAL_TOPIC).to_owned();
-                let is_plain = topic_arn.chars().all(|c| c.is_ascii_alphanumeric() || ":-_.".contains(c));
+                let is_plain = topic_arn
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || ":-_.".contains(c));
                 if !is_plain || topic_arn.split(':').count() != 6 {
-                    return Err(format!("`{topic_arn}` is not a topic's ARN; write one like sns={USUAL_TOPIC}"));
+                    return Err(format!(
+                        "`{topic_arn}` is not a topic's ARN; write one like sns={USUAL_TOPIC}"
+                    ));
                 }
                 Ok(Self::Sns { topic_arn })
             }
@@ -252,8 +302,12 @@ impl FromStr for Wrapper {
 impl fmt::Display for Wrapper {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Sns { topic_arn } if topic_arn != USUAL_TOPIC => write!(formatter, "sns={topic_arn}"),
-            Self::CelerySqs(route) if *route != Route::parse("") => write!(formatter, "celery-sqs={route}"),
+            Self::Sns { topic_arn } if topic_arn != USUAL_TOPIC => {
+                write!(formatter, "sns={topic_arn}")
+            }
+            Self::CelerySqs(route) if *route != Route::parse("") => {
+                write!(formatter, "celery-sqs={route}")
+            }
             _ => formatter.pad(self.name()),
         }
     }

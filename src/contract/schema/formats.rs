@@ -17,12 +17,16 @@ pub fn register<F: Json>(options: Options<F>) -> Options<F> {
         .with_format("uuid", is_uuid)
         .with_format("duration", |text| DURATION.is_valid(&Value::from(text)))
         // Producers do not limit an address's length, so a long one must not look invalid.
-        .with_format("email", |text| is_plain_address(text) || EMAIL.is_valid(&Value::from(text)))
+        .with_format("email", |text| {
+            is_plain_address(text) || EMAIL.is_valid(&Value::from(text))
+        })
 }
 
 fn built_in(format: &str) -> Validator {
     let options = jsonschema::options().should_validate_formats(true);
-    options.build(&json!({"format": format})).expect("a lone format is a valid schema")
+    options
+        .build(&json!({"format": format}))
+        .expect("a lone format is a valid schema")
 }
 
 fn is_uuid(text: &str) -> bool {
@@ -35,10 +39,17 @@ fn is_uuid(text: &str) -> bool {
 
 fn is_plain_address(text: &str) -> bool {
     let is_made_of = |part: &str, symbols: &[u8]| {
-        !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || symbols.contains(&byte))
+        !part.is_empty()
+            && part
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || symbols.contains(&byte))
     };
     text.split_once('@').is_some_and(|(local, domain)| {
-        local.split('.').all(|atom| is_made_of(atom, b"!#$%&'*+/=?^_`{|}~-"))
-            && domain.split('.').all(|label| is_made_of(label, b"-") && !label.starts_with('-') && !label.ends_with('-'))
+        local
+            .split('.')
+            .all(|atom| is_made_of(atom, b"!#$%&'*+/=?^_`{|}~-"))
+            && domain.split('.').all(|label| {
+                is_made_of(label, b"-") && !label.starts_with('-') && !label.ends_with('-')
+            })
     })
 }

@@ -23,5 +23,7 @@ fn step<'a>(json: &'a str, key: &str) -> Option<&'a RawValue> {
         let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
         return items.get(key.parse::<usize>().ok()?).copied();
     }
-    serde_json::from_str::<HashMap<String, &RawValue>>(json).ok()?.remove(key)
+    serde_json::from_str::<HashMap<String, &RawValue>>(json)
+        .ok()?
+        .remove(key)
 }

@@ -34,21 +34,40 @@ impl Call {
             Value::Array(args) => (args, Map::new()),
             only => (vec![only], Map::new()),
         };
-        Self { args: args.into(), kwargs: kwargs.into() }
+        Self {
+            args: args.into(),
+            kwargs: kwargs.into(),
+        }
     }
 
     /// The body around a call's one string argument.
     pub(super) fn string_argument() -> Quoting {
-        Quoting { before: "[[\"".into(), encoder: Encoder::Python, after: format!("\"], {{}}, {WORKFLOW}]") }
+        Quoting {
+            before: "[[\"".into(),
+            encoder: Encoder::Python,
+            after: format!("\"], {{}}, {WORKFLOW}]"),
+        }
     }
 
     pub fn body(&self) -> Vec<u8> {
         let [args, kwargs] = [&self.args, &self.kwargs].map(|part| Encoder::Python.encode(part));
-        [b"[", &args[..], b", ", &kwargs, b", ", WORKFLOW.as_bytes(), b"]"].concat()
+        [
+            b"[",
+            &args[..],
+            b", ",
+            &kwargs,
+            b", ",
+            WORKFLOW.as_bytes(),
+            b"]",
+        ]
+        .concat()
     }
 
     pub fn previews(&self) -> Previews {
-        Previews { args: preview::of(&self.args), kwargs: preview::of(&self.kwargs) }
+        Previews {
+            args: preview::of(&self.args),
+            kwargs: preview::of(&self.kwargs),
+        }
     }
 }
 
@@ -56,7 +75,9 @@ impl Call {
 pub fn most_preview_bytes(body_bytes: u64) -> u64 {
     // An apostrophe grows most, to 3 bytes; once cut short, a character takes at most 12.
     const CLOSING: u64 = 32;
-    body_bytes.saturating_mul(3).min(preview::LENGTH as u64 * 12 + CLOSING)
+    body_bytes
+        .saturating_mul(3)
+        .min(preview::LENGTH as u64 * 12 + CLOSING)
 }
 
 /// The names that kombu's envelope holds.
@@ -72,8 +93,18 @@ impl Route {
     /// Reads `TASK:QUEUE:ORIGIN`, where any part may be left out.
     pub fn parse(text: &str) -> Self {
         let mut parts = text.splitn(3, ':');
-        let mut next_or = |usual: &str| parts.next().filter(|part| !part.is_empty()).unwrap_or(usual).to_owned();
-        Self { task: next_or("tasks.send"), queue: next_or("celery"), origin: next_or("gen12345@app-host-1") }
+        let mut next_or = |usual: &str| {
+            parts
+                .next()
+                .filter(|part| !part.is_empty())
+                .unwrap_or(usual)
+                .to_owned()
+        };
+        Self {
+            task: next_or("tasks.send"),
+            queue: next_or("celery"),
+            origin: next_or("gen12345@app-host-1"),
+        }
     }
 
     pub fn envelope(&self, body_base64: &[u8], previews: &Previews) -> Vec<u8> {

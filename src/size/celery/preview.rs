@@ -12,7 +12,11 @@ const LEVELS: usize = 3;
 
 /// A top-level array is rendered as the tuple that `delay` receives.
 pub fn of(arguments: &Value) -> String {
-    let mut preview = Preview { text: String::new(), room: LENGTH, cut: false };
+    let mut preview = Preview {
+        text: String::new(),
+        room: LENGTH,
+        cut: false,
+    };
     preview.value(arguments, 0);
     preview.text
 }
@@ -56,7 +60,9 @@ impl Preview {
                 return self.container(brackets, items.iter().map(|item| (None, item)), level);
             }
             Value::Object(members) => {
-                let members = members.iter().map(|(key, member)| (Some(key.as_str()), member));
+                let members = members
+                    .iter()
+                    .map(|(key, member)| (Some(key.as_str()), member));
                 return self.container(("{", "}"), members, level);
             }
             Value::String(text) => {
@@ -66,7 +72,9 @@ impl Preview {
             Value::Null => "None".into(),
             Value::Bool(true) => "True".into(),
             Value::Bool(false) => "False".into(),
-            Value::Number(_) => String::from_utf8_lossy(&Encoder::Python.encode(value)).into_owned(),
+            Value::Number(_) => {
+                String::from_utf8_lossy(&Encoder::Python.encode(value)).into_owned()
+            }
         };
         self.token(|room| shorten(&word, room));
     }
@@ -108,5 +116,8 @@ fn shorten(text: &str, room: usize) -> String {
     if kept.chars().count() < room {
         return kept;
     }
-    format!("{}...", kept.rsplit_once(' ').map_or(&*kept, |(head, _)| head))
+    format!(
+        "{}...",
+        kept.rsplit_once(' ').map_or(&*kept, |(head, _)| head)
+    )
 }

@@ -16,7 +16,10 @@ impl PythonType {
     /// What kombu sends for the object that `text` stands for.
     pub fn tagged(self, text: &str) -> Value {
         let (tag, value) = match self {
-            Self::Uuid => ("uuid", json!({"hex": text.replace('-', "").to_ascii_lowercase()})),
+            Self::Uuid => (
+                "uuid",
+                json!({"hex": text.replace('-', "").to_ascii_lowercase()}),
+            ),
             Self::DateTime => ("datetime", isoformat(text).into()),
             Self::Date => ("date", text.into()),
             Self::Time => ("time", isoformat(text).into()),
@@ -39,18 +42,35 @@ impl PythonType {
     /// Python's `repr` of the object, if `value` is a tagged form.
     pub(super) fn render(value: &Value) -> Option<String> {
         let members = value.as_object().filter(|members| members.len() == 2)?;
-        let (tag, inner) = (members.get("__type__")?.as_str()?, members.get("__value__")?);
+        let (tag, inner) = (
+            members.get("__type__")?.as_str()?,
+            members.get("__value__")?,
+        );
         if tag == "uuid" {
             let hex = inner["hex"].as_str()?;
-            let groups = [hex.get(..8)?, hex.get(8..12)?, hex.get(12..16)?, hex.get(16..20)?, hex.get(20..)?];
+            let groups = [
+                hex.get(..8)?,
+                hex.get(8..12)?,
+                hex.get(12..16)?,
+                hex.get(16..20)?,
+                hex.get(20..)?,
+            ];
             return Some(format!("UUID('{}')", groups.join("-")));
         }
         let text = inner.as_str()?;
         match tag {
             "decimal" => Some(format!("Decimal('{text}')")),
-            "date" => Some(format!("datetime.date({})", date_arguments(text.parse().ok()?))),
-            "time" => Some(format!("datetime.time({})", moment(&format!("2000-01-01T{text}"))?.1)),
-            "datetime" => moment(text).map(|(date, time)| format!("datetime.datetime({date}, {time})")),
+            "date" => Some(format!(
+                "datetime.date({})",
+                date_arguments(text.parse().ok()?)
+            )),
+            "time" => Some(format!(
+                "datetime.time({})",
+                moment(&format!("2000-01-01T{text}"))?.1
+            )),
+            "datetime" => {
+                moment(text).map(|(date, time)| format!("datetime.datetime({date}, {time})"))
+            }
             _ => None,
         }
     }
@@ -62,7 +82,10 @@ fn isoformat(text: &str) -> String {
     let Some((whole, rest)) = text.split_once('.') else {
         return text;
     };
-    let (fraction, offset) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit()).unwrap_or(rest.len()));
+    let (fraction, offset) = rest.split_at(
+        rest.find(|c: char| !c.is_ascii_digit())
+            .unwrap_or(rest.len()),
+    );
     match format!("{fraction:0<6.6}").as_str() {
         "000000" => format!("{whole}{offset}"),
         microseconds => format!("{whole}.{microseconds}{offset}"),
@@ -72,10 +95,16 @@ fn isoformat(text: &str) -> String {
 /// The constructor's arguments for the date, and for the time with its zone.
 fn moment(text: &str) -> Option<(String, String)> {
     let (local, zone) = match DateTime::parse_from_rfc3339(text) {
-        Ok(zoned) => (zoned.naive_local(), zone_argument(zoned.offset().local_minus_utc())),
+        Ok(zoned) => (
+            zoned.naive_local(),
+            zone_argument(zoned.offset().local_minus_utc()),
+        ),
         Err(_) => (text.parse::<NaiveDateTime>().ok()?, String::new()),
     };
-    Some((date_arguments(local.date()), time_arguments(local.time()) + &zone))
+    Some((
+        date_arguments(local.date()),
+        time_arguments(local.time()) + &zone,
+    ))
 }
 
 fn date_arguments(date: NaiveDate) -> String {

@@ -1,0 +1,123 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::output;
+use crate::size::{Attribute, Batch, Encoder, Extras, Limit, Transport, Wrappers};
+use crate::units::parse_bytes;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "On the wire")]
+pub struct Wire {
+    /// A byte count, a size such as 256KiB, or a name from `queuelab limits` [default: 262144]
+    #[arg(long, value_name = "L")]
+    pub limit: Option<Limit>,
+    /// The producer's serialiser: node, python, python-compact, python-utf8, go, php, ruby, rails, jackson, gson or dotnet
+    #[arg(long, value_name = "E")]
+    pub encoder: Option<Encoder>,
+    /// Wrappers, innermost first: base64, json-string, gzip, sns, celery, celery-sqs
+    #[arg(long, value_name = "W,...")]
+    pub wrap: Option<Wrappers>,
+    /// An attribute or header that travels with each message; repeat for several
+    #[arg(long, value_name = "NAME[:TYPE]=VALUE")]
+    attribute: Vec<Attribute>,
+    /// Bytes kept free for what tracing adds after your own check
+    #[arg(long, value_name = "BYTES", value_parser = parse_bytes)]
+    reserve: Option<u64>,
+    /// Attributes kept free for tracing
+    #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+    reserve_attributes: usize,
+    /// The most attributes that a message may have [default: the broker's]
+    #[arg(long, value_name = "N")]
+    max_attributes: Option<usize>,
+}
+
+impl Wire {
+    pub fn transport(&self) -> Transport {
+        self.over(Transport::default())
+    }
+
+    /// `base`, with whatever these flags replace.
+    pub fn over(&self, base: Transport) -> Transport {
+        Transport {
+            encoder: self.encoder.unwrap_or(base.encoder),
+            wrappers: self.wrap.clone().unwrap_or(base.wrappers),
+            limit: self.limit.unwrap_or(base.limit),
+            extras: Extras {
+                attributes: self.attribute.clone(),
+                reserved_bytes: self.reserve.unwrap_or(base.extras.reserved_bytes),
+                reserved_attributes: self.reserve_attributes,
+                max_attributes: self.max_attributes,
+            },
+        }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Batching {
+    /// Messages sent in one call, whose total must fit too
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    batch: Option<u32>,
+    /// The most bytes in one batch [default: the broker's, or else the limit]
+    #[arg(long, value_name = "L")]
+    batch_limit: Option<Limit>,
+}
+
+impl Batching {
+    pub fn batch(&self, limit: Limit) -> Option<Batch> {
+        let usual = limit
+            .broker()
+            .and_then(|broker| broker.batch_messages)
+            .unwrap_or(10);
+        (self.batch.is_some() || self.batch_limit.is_some()).then(|| Batch {
+            messages: self.batch.map_or(usual, |messages| messages as usize),
+            limit: self
+                .batch_limit
+                .map(Limit::bytes)
+                .or(limit.batch_bytes())
+                .unwrap_or(limit.bytes()),
+        })
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
+    /// Print one JSON document in place of text
+    #[arg(long)]
+    pub json: bool,
+    /// The folder for summary.json and any reports
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+}
+
+impl Output {
+    /// Prints before it saves, so that a folder that cannot be written loses no result.
+    pub fn print_and_save(
+        &self,
+        summary: &impl Serialize,
+        text: impl FnOnce() -> String,
+    ) -> Result<()> {
+        self.print(summary, text)?;
+        if let Some(folder) = &self.out {
+            std::fs::create_dir_all(folder)
+                .with_context(|| format!("cannot create {}", folder.display()))?;
+            crate::report::save(
+                &folder.join("summary.json"),
+                serde_json::to_string_pretty(summary)? + "\n",
+            )?;
+        }
+        Ok(())
+    }
+
+    pub fn print(&self, summary: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        if self.json {
+            output::print_json(summary)
+        } else {
+            output::print(&text())
+        }
+    }
+}

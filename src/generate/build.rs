@@ -1,0 +1,418 @@
+//! Building one value from a graph, within a budget of weight.
+
+use std::cell::OnceCell;
+use std::collections::HashSet;
+
+use jsonschema::ValidatorMap;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use serde_json::{Map, Value};
+
+use super::text::Writer;
+use crate::contract::Schema;
+use crate::shape::{Bounds, Graph, List, Member, NodeId, Record, Shape, UNBOUNDED};
+
+/// Tries for a value that only the validator can judge.
+const TRIES: u32 = 24;
+
+/// Tries in all for one message, so that nested failures cannot multiply.
+const SPARE_TRIES: u32 = 2000;
+
+/// Parsers refuse deep nesting, so recursion stops well before 128 levels.
+const DEEPEST: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    Typical,
+    Minimal,
+    /// As heavy as the budget allows, in the costliest characters.
+    Maximal,
+    /// As long as the budget allows, in characters that do not compress.
+    Noise,
+    LongIds,
+    Escaped,
+    Multibyte,
+}
+
+impl Style {
+    pub fn fills(self) -> bool {
+        matches!(self, Self::Maximal | Self::Noise)
+    }
+}
+
+pub struct Builder {
+    pub schema: Schema,
+    pub graph: Graph,
+    pub bounds: Bounds,
+    writer: Writer,
+    subschemas: OnceCell<Option<ValidatorMap>>,
+}
+
+/// The state of one message under construction.
+pub struct Draft {
+    pub rng: Xoshiro256PlusPlus,
+    pub style: Style,
+    /// Weight that may still be added beyond the least.
+    pub room: u64,
+    depth: usize,
+    spare_tries: u32,
+    /// The schema pointer at which building last failed.
+    pub stuck_at: Option<String>,
+}
+
+impl Draft {
+    pub fn new(seed: u64) -> Self {
+        let rng = Xoshiro256PlusPlus::seed_from_u64(seed);
+        Self {
+            rng,
+            style: Style::Typical,
+            room: 0,
+            depth: 0,
+            spare_tries: 0,
+            stuck_at: None,
+        }
+    }
+
+    fn afford(&mut self, weight: u64) -> bool {
+        let affordable = weight <= self.room && self.depth < DEEPEST;
+        self.room -= if affordable { weight } else { 0 };
+        affordable
+    }
+}
+
+impl Builder {
+    pub fn new(schema: Schema, graph: Graph, bounds: Bounds) -> Self {
+        Self {
+            writer: Writer::new(&bounds.weights),
+            schema,
+            graph,
+            bounds,
+            subschemas: OnceCell::new(),
+        }
+    }
+
+    /// A value of about `weight` at most, which the caller must still validate.
+    pub fn build(&self, style: Style, weight: u64, draft: &mut Draft) -> Option<Value> {
+        let root = self.graph.root;
+        draft.style = style;
+        draft.room = if style == Style::Minimal {
+            0
+        } else {
+            weight.saturating_sub(self.bounds.least(root))
+        };
+        draft.spare_tries = SPARE_TRIES;
+        self.value(root, "", draft)
+    }
+
+    fn value(&self, id: NodeId, name: &str, draft: &mut Draft) -> Option<Value> {
+        let node = self.graph.node(id);
+        let held_back = node.assumed_bytes.map_or(0, |bytes| {
+            draft
+                .room
+                .saturating_sub(bytes.saturating_sub(self.bounds.least(id)))
+        });
+        let (style, room) = (draft.style, draft.room - held_back);
+        let mut found = None;
+        for attempt in 0..TRIES {
+            draft.room = room;
+            // After a few failures, try ordinary values, which need room to vary.
+            if attempt >= 4 {
+                (draft.style, draft.room) = (Style::Typical, room.max(200));
+            }
+            draft.depth += 1;
+            let value = self
+                .shape(id, attempt, draft)
+                .and_then(|shape| self.of_shape(shape, name, draft));
+            draft.depth -= 1;
+            found =
+                value.filter(|value| node.unmodelled.is_none() || self.satisfies(id, value, draft));
+            if found.is_some() || draft.spare_tries == 0 {
+                break;
+            }
+            draft.spare_tries -= 1;
+        }
+        if found.is_none() && draft.stuck_at.is_none() {
+            draft.stuck_at = node.schemas.first().cloned();
+        }
+        (draft.style, draft.room) = (style, draft.room.min(room) + held_back);
+        found
+    }
+
+    fn satisfies(&self, id: NodeId, value: &Value, draft: &mut Draft) -> bool {
+        let node = self.graph.node(id);
+        let subschemas = self
+            .subschemas
+            .get_or_init(|| self.schema.options().build_map(self.schema.document()).ok());
+        let mut validators = node
+            .schemas
+            .iter()
+            .filter_map(|pointer| subschemas.as_ref()?.get(&format!("#{pointer}")));
+        let satisfied = validators.all(|validator| validator.is_valid(value));
+        if !satisfied {
+            draft.stuck_at.clone_from(&node.unmodelled);
+        }
+        satisfied
+    }
+
+    fn shape(&self, id: NodeId, attempt: u32, draft: &mut Draft) -> Option<&Shape> {
+        let node = self.graph.node(id);
+        let least = self.bounds.least(id);
+        if least == UNBOUNDED || draft.depth > 2 * DEEPEST {
+            return None;
+        }
+        if let [only] = node.shapes.as_slice() {
+            return Some(only);
+        }
+        let extra = |shape: &Shape| self.bounds.least_of(shape).saturating_sub(least);
+        let room = if draft.depth < DEEPEST { draft.room } else { 0 };
+        let fitting: Vec<&Shape> = node
+            .shapes
+            .iter()
+            .filter(|shape| extra(shape) <= room)
+            .collect();
+        let is_text = |shape: &Shape| matches!(shape, Shape::Text(_));
+        let shape = if attempt == 0 && draft.style.fills() {
+            fitting
+                .iter()
+                .rev()
+                .max_by_key(|shape| (self.bounds.most_of(&self.graph, shape), is_text(shape)))
+        } else if attempt == 0 && node.is_any {
+            fitting
+                .iter()
+                .find(|shape| is_text(shape))
+                .or(fitting.first())
+        } else {
+            // Null is the rarer choice in real messages.
+            fitting
+                .choose_weighted(&mut draft.rng, |shape| {
+                    if matches!(shape, Shape::Constant(Value::Null)) {
+                        1
+                    } else {
+                        3
+                    }
+                })
+                .ok()
+        };
+        draft.room -= extra(shape?);
+        shape.copied()
+    }
+
+    fn of_shape(&self, shape: &Shape, name: &str, draft: &mut Draft) -> Option<Value> {
+        let value = match shape {
+            Shape::Constant(value) => return Some(value.clone()),
+            Shape::List(list) => return self.list(list, name, draft),
+            Shape::Record(record) => return self.record(record, draft),
+            Shape::Text(text) => self.writer.write(text, name, draft)?.into(),
+            Shape::Number(number) if draft.room < 30 => number.smallest()?,
+            Shape::Number(number) if draft.style.fills() => {
+                let longest = number
+                    .long_values()
+                    .into_iter()
+                    .max_by_key(|value| self.bounds.weights.value(value));
+                longest.or_else(|| number.smallest())?
+            }
+            Shape::Number(number) => number.typical(&mut draft.rng)?,
+        };
+        let added = self
+            .bounds
+            .weights
+            .value(&value)
+            .saturating_sub(self.bounds.least_of(shape));
+        draft.room = draft.room.saturating_sub(added);
+        Some(value)
+    }
+
+    /// A value that `is_new` accepts, falling back on ordinary ones when the style has too few.
+    fn fresh(
+        &self,
+        id: NodeId,
+        name: &str,
+        draft: &mut Draft,
+        mut is_new: impl FnMut(&Value) -> bool,
+    ) -> Option<Value> {
+        let (style, room) = (draft.style, draft.room);
+        let found = (0..TRIES * 2).find_map(|attempt| {
+            (draft.style, draft.room) = if attempt < TRIES / 2 {
+                (style, room)
+            } else {
+                (Style::Typical, room.max(200))
+            };
+            self.value(id, name, draft).filter(&mut is_new)
+        });
+        (draft.style, draft.room) = (style, draft.room.min(room));
+        found
+    }
+
+    fn list(&self, list: &List, name: &str, draft: &mut Draft) -> Option<Value> {
+        let needed = list.min.max(
+            list.wanted
+                .iter()
+                .map(|(_, count)| *count)
+                .fold(0, u64::saturating_add),
+        );
+        let most = self
+            .bounds
+            .most_items(&self.graph, list)
+            .unwrap_or(UNBOUNDED);
+        let aim = if draft.style.fills() {
+            most
+        } else {
+            (needed.max(list.prefix.len() as u64) + draft.rng.random_range(0..4)).min(most)
+        };
+        let mut wanted = list
+            .wanted
+            .iter()
+            .flat_map(|(item, count)| (0..*count).map(move |_| *item));
+        let first_wanted = if list.wanted.is_empty() || draft.rng.random() {
+            list.prefix.len() as u64
+        } else {
+            0
+        };
+        let (mut items, mut seen) = (Vec::new(), HashSet::new());
+        for index in 0..aim.min(1 << 24) {
+            let item = (index >= first_wanted)
+                .then(|| wanted.next())
+                .flatten()
+                .unwrap_or(list.item(index));
+            let is_needed = index
+                < needed
+                    + if list.wanted.is_empty() {
+                        0
+                    } else {
+                        first_wanted
+                    };
+            if !is_needed
+                && !draft.afford(self.bounds.least(item).saturating_add(self.bounds.comma))
+            {
+                break;
+            }
+            let value = if list.unique {
+                self.fresh(item, name, draft, |value| seen.insert(value.to_string()))
+            } else {
+                self.value(item, name, draft)
+            };
+            match value {
+                Some(value) => items.push(value),
+                None => break,
+            }
+        }
+        (items.len() as u64 >= list.min).then_some(items.into())
+    }
+
+    fn record(&self, record: &Record, draft: &mut Draft) -> Option<Value> {
+        let mut members = Map::with_capacity(record.members.len());
+        let mut places = record.max.unwrap_or(UNBOUNDED);
+        for member in self.chosen_members(record, draft) {
+            match self.value(member.value, &member.name, draft) {
+                Some(value) => drop(members.insert(member.name.clone(), value)),
+                None if member.required => return None,
+                None => {}
+            }
+        }
+        places = places.saturating_sub(members.len() as u64);
+        for entry in &record.entries {
+            let missing = record.min.saturating_sub(members.len() as u64);
+            let assumed_bytes = record.assumed_open_bytes.filter(|_| entry.is_open);
+            let aim = match draft.style {
+                _ if draft.style.fills() => UNBOUNDED,
+                _ if entry.is_open && !(record.members.is_empty() && record.entries.len() == 1) => {
+                    0
+                }
+                _ => draft.rng.random_range(0..4),
+            };
+            let most = self
+                .bounds
+                .most_entries(&self.graph, record, entry)
+                .unwrap_or(UNBOUNDED);
+            let held_back = assumed_bytes.map_or(0, |bytes| draft.room.saturating_sub(bytes));
+            draft.room -= held_back;
+            for index in 0..aim.max(missing).min(most).min(places) {
+                let least = self
+                    .bounds
+                    .least(entry.key)
+                    .saturating_add(self.bounds.least(entry.value));
+                if index >= missing
+                    && !draft.afford(least.saturating_add(self.bounds.colon + self.bounds.comma))
+                {
+                    break;
+                }
+                let is_new = |key: &Value| {
+                    key.as_str().is_some_and(|key| {
+                        !members.contains_key(key) && record.member(key).is_none()
+                    })
+                };
+                // A huge value reads better in a witness than a huge name.
+                let style = draft.style;
+                if self.bounds.most(entry.key) == UNBOUNDED
+                    && (self.bounds.most(entry.value) == UNBOUNDED || most == UNBOUNDED)
+                {
+                    draft.style = Style::Typical;
+                }
+                let key = self.fresh(entry.key, "key", draft, is_new);
+                draft.style = style;
+                let Some((Value::String(key), value)) = key.zip(self.value(entry.value, "", draft))
+                else {
+                    break;
+                };
+                members.insert(key, value);
+                places -= 1;
+            }
+            draft.room += held_back;
+        }
+        (members.len() as u64 >= record.min).then_some(members.into())
+    }
+
+    /// The declared members to write, in the schema's order.
+    fn chosen_members<'a>(&self, record: &'a Record, draft: &mut Draft) -> Vec<&'a Member> {
+        let mut chosen: Vec<bool> = record
+            .members
+            .iter()
+            .map(|member| member.required)
+            .collect();
+        let mut count = chosen.iter().filter(|chosen| **chosen).count() as u64;
+        let mut optional: Vec<usize> = (0..chosen.len()).filter(|index| !chosen[*index]).collect();
+        if draft.style.fills() {
+            optional.sort_by_key(|index| {
+                std::cmp::Reverse(self.bounds.most(record.members[*index].value))
+            });
+        }
+        for index in optional {
+            let member = &record.members[index];
+            let wanted = draft.style != Style::Typical || draft.rng.random_bool(0.6);
+            let weight = self
+                .bounds
+                .of_name(&member.name)
+                .saturating_add(self.bounds.least(member.value));
+            let has_place =
+                record.max.is_none_or(|max| count < max) && self.bounds.is_possible(member.value);
+            if has_place && (count < record.min || (wanted && draft.afford(weight))) {
+                chosen[index] = true;
+                count += 1;
+            }
+        }
+        for (index, member) in record.members.iter().enumerate() {
+            for needed in member
+                .needs
+                .iter()
+                .filter(|_| chosen[index])
+                .collect::<Vec<_>>()
+            {
+                match record
+                    .members
+                    .iter()
+                    .position(|other| other.name == *needed)
+                {
+                    Some(position) => chosen[position] = true,
+                    None => chosen[index] = member.required,
+                }
+            }
+        }
+        record
+            .members
+            .iter()
+            .zip(chosen)
+            .filter_map(|(member, chosen)| chosen.then_some(member))
+            .collect()
+    }
+}

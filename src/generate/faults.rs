@@ -1,0 +1,131 @@
+//! Spoiling a valid message in exactly one way.
+
+use rand::seq::SliceRandom;
+use rand::{Rng, RngExt};
+use serde_json::{Value, json};
+
+use crate::contract::{Code, Contract};
+use crate::size::Encoder;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fault {
+    MissingField,
+    ExtraField,
+    WrongType,
+    UnknownVersion,
+    NotAnObject,
+    CutOff,
+    CutMultibyte,
+}
+
+impl Fault {
+    pub const ALL: [Self; 7] = [
+        Self::MissingField,
+        Self::ExtraField,
+        Self::WrongType,
+        Self::UnknownVersion,
+        Self::NotAnObject,
+        Self::CutOff,
+        Self::CutMultibyte,
+    ];
+
+    pub fn code(self) -> Code {
+        match self {
+            Self::MissingField | Self::ExtraField | Self::WrongType => Code::SchemaField,
+            Self::UnknownVersion => Code::SchemaVersion,
+            Self::NotAnObject => Code::SchemaObject,
+            Self::CutOff | Self::CutMultibyte => Code::MalformedJson,
+        }
+    }
+
+    /// The spoilt body, or `None` if the contract allows every such change. The top-level member
+    /// `keep` is left alone, so that the message can still be recognised.
+    pub fn apply(
+        self,
+        valid: &Value,
+        keep: Option<&str>,
+        contract: &Contract,
+        encoder: Encoder,
+        rng: &mut impl Rng,
+    ) -> Option<Vec<u8>> {
+        let mut keys: Vec<&String> = valid
+            .as_object()?
+            .keys()
+            .filter(|key| Some(key.as_str()) != keep)
+            .collect();
+        keys.shuffle(rng);
+        let changed = |change: &dyn Fn(&mut Value)| {
+            let mut value = valid.clone();
+            change(&mut value);
+            encoder.encode(&value)
+        };
+        let has_code = |body: &Vec<u8>| {
+            contract
+                .check(body, 0)
+                .is_err_and(|rejection| rejection.code == self.code())
+        };
+        let body = match self {
+            Self::MissingField => {
+                let without = |key: &String| {
+                    changed(&|value| {
+                        drop(
+                            value
+                                .as_object_mut()
+                                .map(|members| members.shift_remove(key)),
+                        )
+                    })
+                };
+                keys.into_iter().map(without).find(has_code)?
+            }
+            Self::ExtraField => changed(&|value| value["unexpected_field"] = true.into()),
+            Self::WrongType => {
+                let other = |value: &Value| {
+                    if value.is_string() {
+                        json!([7])
+                    } else {
+                        json!("seven")
+                    }
+                };
+                keys.into_iter()
+                    .map(|key| changed(&|value| value[key] = other(&value[key])))
+                    .find(has_code)?
+            }
+            Self::UnknownVersion => {
+                let (field, unknown) = (
+                    contract.version_field()?,
+                    contract.accepted_versions().last()?.checked_add(1)?,
+                );
+                changed(&|value| {
+                    value
+                        .pointer_mut(field)
+                        .into_iter()
+                        .for_each(|version| *version = unknown.into())
+                })
+            }
+            Self::NotAnObject if rng.random() => encoder.encode(&json!([valid])),
+            Self::NotAnObject => {
+                encoder.encode(&String::from_utf8(encoder.encode(valid)).ok()?.into())
+            }
+            Self::CutOff => {
+                let mut text = String::from_utf8(encoder.encode(valid)).ok()?;
+                text.pop();
+                if keep.is_none() {
+                    let cut = rng.random_range(text.len().div_ceil(2)..=text.len());
+                    text.truncate((cut..).find(|index| text.is_char_boundary(*index))?);
+                }
+                text.into_bytes()
+            }
+            Self::CutMultibyte => {
+                // The last string is cut, just after the first two bytes of a character added to it.
+                let mut body = encoder.encode(valid);
+                body.truncate(body.iter().rposition(|byte| *byte == b'"')?);
+                body.extend(&"漢".as_bytes()[..2]);
+                body
+            }
+        };
+        Some(body).filter(has_code)
+    }
+}

@@ -1,0 +1,225 @@
+//! The kinds of message that `generate` writes, and the stream of them.
+
+use anyhow::{Result, bail};
+use rand::seq::IndexedRandom;
+
+use super::{Fault, Generator, Style};
+use crate::contract::{Code, Contract, Schema};
+use crate::size::Transport;
+use crate::units::grouped;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Typical,
+    Minimal,
+    Maximal,
+    LongIds,
+    Escaped,
+    Multibyte,
+    NearLimit,
+    OneByteOver,
+    MissingField,
+    ExtraField,
+    WrongType,
+    UnknownVersion,
+    NotAnObject,
+    CutOff,
+    CutMultibyte,
+}
+
+pub struct Message {
+    pub kind: Kind,
+    pub expect: Option<Code>,
+    /// After the last wrapper.
+    pub bytes: u64,
+    /// Before the first wrapper.
+    pub body: Vec<u8>,
+}
+
+pub struct Mix {
+    generator: Generator,
+    contract: Contract,
+    kinds: Vec<Kind>,
+    /// Kinds left out, and why.
+    pub left_out: Vec<String>,
+    made: usize,
+    near_limit_made: u64,
+}
+
+impl Kind {
+    /// Its part in 100 of the default mix.
+    fn share(self) -> u32 {
+        match self {
+            Self::Typical => 59,
+            Self::Escaped | Self::Multibyte => 8,
+            Self::Minimal | Self::LongIds => 5,
+            Self::NearLimit => 2,
+            Self::MissingField | Self::ExtraField | Self::WrongType | Self::UnknownVersion => 2,
+            _ => 1,
+        }
+    }
+
+    fn fault(self) -> Option<Fault> {
+        Some(match self {
+            Self::MissingField => Fault::MissingField,
+            Self::ExtraField => Fault::ExtraField,
+            Self::WrongType => Fault::WrongType,
+            Self::UnknownVersion => Fault::UnknownVersion,
+            Self::NotAnObject => Fault::NotAnObject,
+            Self::CutOff => Fault::CutOff,
+            Self::CutMultibyte => Fault::CutMultibyte,
+            _ => return None,
+        })
+    }
+
+    fn why_impossible(self, limit: u64) -> String {
+        let name =
+            clap::ValueEnum::to_possible_value(&self).map(|value| value.get_name().to_owned());
+        let reason = match self {
+            Self::NearLimit => format!("no valid message was found near {} bytes", grouped(limit)),
+            Self::OneByteOver => {
+                "under these wrappers no message was found just over the limit".into()
+            }
+            Self::MissingField => "the schema requires no field".into(),
+            Self::ExtraField => "the schema allows extra fields".into(),
+            Self::WrongType => "the schema allows any type".into(),
+            Self::UnknownVersion => "the schema has no version field".into(),
+            _ => format!(
+                "no such message fits in {} bytes; raise --limit",
+                grouped(limit)
+            ),
+        };
+        format!("{}: {reason}", name.unwrap_or_default())
+    }
+}
+
+impl Mix {
+    /// With no `kinds`, every kind that the schema allows, mostly valid ones.
+    pub fn new(
+        schema: &Schema,
+        contract: Contract,
+        transport: &Transport,
+        kinds: &[Kind],
+        seed: u64,
+    ) -> Result<Self> {
+        let generator = Generator::of_messages(schema, transport, seed)?;
+        let mut mix = Self {
+            generator,
+            contract,
+            kinds: Vec::new(),
+            left_out: Vec::new(),
+            made: 0,
+            near_limit_made: 0,
+        };
+        for kind in if kinds.is_empty() {
+            clap::ValueEnum::value_variants()
+        } else {
+            kinds
+        } {
+            match mix.make(*kind) {
+                Some(_) => mix.kinds.push(*kind),
+                None => mix.left_out.push(kind.why_impossible(transport.room())),
+            }
+        }
+        if mix.kinds.is_empty()
+            || (kinds.is_empty()
+                && !mix
+                    .kinds
+                    .iter()
+                    .any(|kind| matches!(kind, Kind::Typical | Kind::Minimal)))
+        {
+            bail!("cannot generate {}", mix.left_out[0]);
+        }
+        Ok(mix)
+    }
+
+    /// Each kind comes once first, so that a short stream holds them all.
+    pub fn next(&mut self) -> Result<Message> {
+        self.made += 1;
+        let first = self.kinds.get(self.made - 1).copied();
+        for _ in 0..20 {
+            let drawn = self
+                .kinds
+                .choose_weighted(&mut self.generator.draft.rng, |kind| kind.share());
+            if let Some(message) = self.make(first.unwrap_or(*drawn?)) {
+                return Ok(message);
+            }
+        }
+        bail!(
+            "the schema is too hard to satisfy repeatedly; simplify its `not`, `oneOf` and patterns"
+        )
+    }
+
+    fn make(&mut self, kind: Kind) -> Option<Message> {
+        let limit = self.generator.transport.room();
+        let (body, expect) = match (kind, kind.fault()) {
+            (_, Some(fault)) => ((0..8).find_map(|_| self.spoilt(fault))?, Some(fault.code())),
+            (Kind::OneByteOver, _) => (self.just_over(limit)?, Some(Code::PayloadTooLarge)),
+            _ => {
+                let value = self.valid(kind, limit)?;
+                (self.generator.encode(&value), None)
+            }
+        };
+        let bytes = self.generator.transport.wrapped_bytes(&body);
+        // The schema has judged the value; only a version field can ask more of it.
+        let is_admitted = expect.is_some()
+            || self.contract.version_field().is_none()
+            || self.contract.check(&body, 0).is_ok();
+        (is_admitted && (bytes > limit) == (kind == Kind::OneByteOver)).then_some(Message {
+            kind,
+            expect,
+            bytes,
+            body,
+        })
+    }
+
+    fn valid(&mut self, kind: Kind, limit: u64) -> Option<serde_json::Value> {
+        let style = match kind {
+            Kind::Maximal => return Some(self.generator.at_most(limit)?.0),
+            Kind::NearLimit => {
+                self.near_limit_made += 1;
+                let target = limit.saturating_sub(self.near_limit_made % 2);
+                // Base64 moves in steps of four, and gzip less evenly.
+                let (value, bytes) = self.generator.sized(target)?;
+                return (target - bytes <= 64).then_some(value);
+            }
+            Kind::Minimal => Style::Minimal,
+            Kind::LongIds => Style::LongIds,
+            Kind::Escaped => Style::Escaped,
+            Kind::Multibyte => Style::Multibyte,
+            _ => Style::Typical,
+        };
+        self.generator.ordinary(style).ok()
+    }
+
+    fn spoilt(&mut self, fault: Fault) -> Option<Vec<u8>> {
+        let valid = self.generator.ordinary(Style::Typical).ok()?;
+        let encoder = self.generator.builder.bounds.weights.encoder();
+        fault.apply(
+            &valid,
+            None,
+            &self.contract,
+            encoder,
+            &mut self.generator.draft.rng,
+        )
+    }
+
+    /// A message that is valid but for its size. Where the schema cannot reach the limit, spaces
+    /// before the last brace make up the rest.
+    fn just_over(&mut self, limit: u64) -> Option<Vec<u8>> {
+        for target in limit + 1..=limit + 4 {
+            let (value, bytes) = self.generator.sized(target)?;
+            let mut body = self.generator.encode(&value);
+            if bytes > limit {
+                return Some(body);
+            }
+            if self.generator.transport.wrappers.is_empty() {
+                let end = body.len() - 1;
+                body.splice(end..end, (bytes..target).map(|_| b' '));
+                return Some(body);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,233 @@
+//! Reading arrays and objects.
+
+use jsonschema::Draft;
+use serde_json::{Value, json};
+
+use super::{ANY, Branch, NOTHING, Reader, count};
+use crate::contract::path::child;
+use crate::shape::{Entry, List, Member, Node, NodeId, Record, Shape, Text};
+
+impl<'a> Reader<'a> {
+    pub(super) fn list(&mut self, branch: &Branch<'a>) -> List {
+        let prefix_keyword = if self.schema.draft() == Draft::Draft202012 {
+            "prefixItems"
+        } else {
+            "items"
+        };
+        let prefix_of = |schema: &Value| schema[prefix_keyword].as_array().map(Vec::len);
+        let length = branch
+            .schemas
+            .iter()
+            .filter_map(|(_, schema)| prefix_of(schema))
+            .max()
+            .unwrap_or(0);
+        let unevaluated = self.unevaluated(branch, "unevaluatedItems");
+        let applying = |index: usize| {
+            let own = branch.schemas.iter().filter_map(|(pointer, schema)| {
+                let rest = match prefix_of(schema) {
+                    Some(length) if index < length => {
+                        return Some(format!("{pointer}/{prefix_keyword}/{index}"));
+                    }
+                    Some(_) if prefix_keyword == "items" => "additionalItems",
+                    _ => "items",
+                };
+                schema.get(rest).map(|_| format!("{pointer}/{rest}"))
+            });
+            let own: Vec<String> = own.collect();
+            if own.is_empty() && branch.values("contains").next().is_none() {
+                unevaluated.clone()
+            } else {
+                own
+            }
+        };
+        let wanted = branch
+            .schemas
+            .iter()
+            .filter(|(_, schema)| schema.get("contains").is_some());
+        let wanted = wanted.map(|(pointer, schema)| {
+            let pointers = [applying(length), vec![format!("{pointer}/contains")]].concat();
+            (
+                self.node(pointers),
+                count(&schema["minContains"]).unwrap_or(1),
+            )
+        });
+        let wanted = wanted.collect();
+        let prefix: Vec<NodeId> = (0..length)
+            .map(|index| self.node(applying(index)))
+            .collect();
+        let rest = self.node(applying(length));
+        let closed_at = prefix
+            .iter()
+            .chain([&rest])
+            .position(|item| *item == NOTHING);
+        List {
+            min: branch.counts("minItems").max().unwrap_or(0),
+            max: branch
+                .counts("maxItems")
+                .chain(closed_at.map(|index| index as u64))
+                .min(),
+            unique: branch.values("uniqueItems").any(|unique| *unique == true),
+            prefix,
+            rest,
+            wanted,
+        }
+    }
+
+    pub(super) fn record(&mut self, branch: &Branch<'a>) -> Record {
+        let strings = |list: &'a Value| {
+            list.as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str)
+        };
+        let keys = |keyword| {
+            branch
+                .values(keyword)
+                .filter_map(Value::as_object)
+                .flatten()
+        };
+        let required: Vec<&str> = branch.values("required").flat_map(strings).collect();
+        let dependencies: Vec<_> = keys("dependentRequired")
+            .chain(keys("dependencies"))
+            .collect();
+        let declared = keys("properties").map(|(name, _)| name.as_str());
+        let mut seen = std::collections::HashSet::new();
+        let names = declared
+            .chain(required.iter().copied())
+            .filter(|name| seen.insert(*name));
+        let members = names.map(|name| {
+            let pointers = self.applying_to(branch, name);
+            let needs = dependencies
+                .iter()
+                .filter(|(key, _)| *key == name)
+                .flat_map(|(_, needed)| strings(needed));
+            Member {
+                name: name.to_owned(),
+                value: self.node(pointers),
+                required: required.contains(&name),
+                needs: needs.map(str::to_owned).collect(),
+            }
+        });
+        Record {
+            members: members.collect(),
+            entries: self.entries(branch),
+            min: branch.counts("minProperties").max().unwrap_or(0),
+            max: branch.counts("maxProperties").min(),
+            ..Record::default()
+        }
+    }
+
+    fn applying_to(&mut self, branch: &Branch<'a>, name: &str) -> Vec<String> {
+        let mut pointers = Vec::new();
+        for (pointer, schema) in &branch.schemas {
+            let before = pointers.len();
+            if schema["properties"].get(name).is_some() {
+                pointers.push(child(&format!("{pointer}/properties"), name));
+            }
+            for (source, _) in schema["patternProperties"]
+                .as_object()
+                .into_iter()
+                .flatten()
+            {
+                if self.matches(source, name) {
+                    pointers.push(child(&format!("{pointer}/patternProperties"), source));
+                }
+            }
+            if pointers.len() == before && schema.get("additionalProperties").is_some() {
+                pointers.push(format!("{pointer}/additionalProperties"));
+            }
+        }
+        if pointers.is_empty() {
+            self.unevaluated(branch, "unevaluatedProperties")
+        } else {
+            pointers
+        }
+    }
+
+    fn entries(&mut self, branch: &Branch<'a>) -> Vec<Entry> {
+        let mut entries = Vec::new();
+        let without_patterns = branch.schemas.iter().filter(|(_, schema)| {
+            schema.get("patternProperties").is_none()
+                && schema.get("additionalProperties").is_some()
+        });
+        let everywhere: Vec<String> = without_patterns
+            .map(|(pointer, _)| format!("{pointer}/additionalProperties"))
+            .collect();
+        for (pointer, schema) in &branch.schemas {
+            for (source, _) in schema["patternProperties"]
+                .as_object()
+                .into_iter()
+                .flatten()
+            {
+                let own = child(&format!("{pointer}/patternProperties"), source);
+                let value = self.node([everywhere.clone(), vec![own]].concat());
+                entries.push(Entry {
+                    key: self.key(branch, Some(source)),
+                    value,
+                    is_open: false,
+                });
+            }
+        }
+        let mut additional: Vec<String> = branch.pointers("additionalProperties").collect();
+        if additional.is_empty() {
+            additional = self.unevaluated(branch, "unevaluatedProperties");
+        }
+        let value = self.node(additional);
+        if value != NOTHING {
+            entries.push(Entry {
+                key: self.key(branch, None),
+                value,
+                is_open: value == ANY,
+            });
+        }
+        entries.retain(|entry| entry.value != NOTHING && !self.nodes[entry.key].shapes.is_empty());
+        entries
+    }
+
+    /// A node for the names of undeclared members.
+    fn key(&mut self, branch: &Branch<'a>, source: Option<&str>) -> NodeId {
+        let mut node = Node {
+            schemas: branch.pointers("propertyNames").collect(),
+            ..Node::default()
+        };
+        for names in self.branches(&node.schemas, &mut node.unmodelled) {
+            match names.constants() {
+                Some(names) => node.shapes.extend(
+                    names
+                        .into_iter()
+                        .filter(Value::is_string)
+                        .map(Shape::Constant),
+                ),
+                None if names.allows("string") => {
+                    let mut text: Text = self.text(&names, &mut node.unmodelled);
+                    text.patterns
+                        .splice(0..0, source.and_then(|source| self.pattern(source)));
+                    node.shapes.push(Shape::Text(text));
+                }
+                None => {}
+            }
+        }
+        self.nodes.push(node);
+        self.nodes.len() - 1
+    }
+
+    /// Where `unevaluated…` is sure to apply to whatever this branch does not describe.
+    fn unevaluated(&self, branch: &Branch<'a>, keyword: &str) -> Vec<String> {
+        let is_sure =
+            !branch.overlaps && !self.is_before_2019() && branch.values(keyword).count() == 1;
+        branch.pointers(keyword).filter(|_| is_sure).collect()
+    }
+
+    fn matches(&mut self, source: &str, name: &str) -> bool {
+        let matcher = self.matchers.entry(source.to_owned());
+        let matcher = matcher.or_insert_with(|| {
+            self.schema
+                .options()
+                .build(&json!({"pattern": source}))
+                .ok()
+        });
+        matcher
+            .as_ref()
+            .is_some_and(|matcher| matcher.is_valid(&name.into()))
+    }
+}

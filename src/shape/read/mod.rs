@@ -1,0 +1,239 @@
+//! Reading a schema into a [`Graph`].
+
+mod branches;
+mod containers;
+mod scalars;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use jsonschema::{Draft, Validator};
+use serde_json::Value;
+
+use super::{Graph, Node, NodeId, Pattern, Shape};
+use crate::contract::Schema;
+
+/// Combining schemas can multiply places without end; real ones have hundreds.
+const MOST_NODES: usize = 50_000;
+
+const TYPES: [&str; 7] = [
+    "object", "string", "integer", "number", "array", "boolean", "null",
+];
+
+/// Keywords that rule out values which the shapes still allow.
+const UNMODELLED: [&str; 15] = [
+    "not",
+    "oneOf",
+    "if",
+    "dependencies",
+    "dependentSchemas",
+    "contains",
+    "unevaluatedProperties",
+    "unevaluatedItems",
+    "patternProperties",
+    "propertyNames",
+    "$dynamicRef",
+    "$recursiveRef",
+    "multipleOf",
+    "contentMediaType",
+    "dependentRequired",
+];
+
+/// The schema `true` and the schema `false`, wherever they stand.
+const ANY: NodeId = 0;
+const NOTHING: NodeId = 1;
+
+struct Reader<'a> {
+    schema: &'a Schema,
+    nodes: Vec<Node>,
+    known: HashMap<Vec<String>, NodeId>,
+    pending: Vec<NodeId>,
+    patterns: HashMap<String, Option<Arc<Pattern>>>,
+    matchers: HashMap<String, Option<Validator>>,
+}
+
+/// Schemas that all apply to one value, with every choice among subschemas made.
+#[derive(Clone, Default)]
+struct Branch<'a> {
+    schemas: Vec<(String, &'a Value)>,
+    /// Subschemas that this branch leaves out may also hold, and evaluate more members.
+    overlaps: bool,
+}
+
+impl Graph {
+    pub fn read(schema: &Schema) -> Result<Self> {
+        let mut reader = Reader {
+            schema,
+            nodes: vec![Node::default(), Node::default()],
+            known: HashMap::new(),
+            pending: vec![ANY],
+            patterns: HashMap::new(),
+            matchers: HashMap::new(),
+        };
+        let root = reader.node(vec![String::new()]);
+        while let Some(id) = reader.pending.pop() {
+            if reader.nodes.len() > MOST_NODES {
+                let problem = format!(
+                    "its subschemas combine into over {MOST_NODES} shapes; simplify its allOf and anyOf"
+                );
+                return Err(schema.mistake("", problem));
+            }
+            reader.fill(id);
+        }
+        Ok(Self {
+            nodes: reader.nodes,
+            root,
+        })
+    }
+}
+
+impl<'a> Reader<'a> {
+    fn at(&self, pointer: &str) -> &'a Value {
+        self.schema
+            .document()
+            .pointer(pointer)
+            .unwrap_or(&Value::Bool(true))
+    }
+
+    fn is_before_2019(&self) -> bool {
+        matches!(
+            self.schema.draft(),
+            Draft::Draft4 | Draft::Draft6 | Draft::Draft7
+        )
+    }
+
+    /// The node for a place where all of these schemas apply.
+    fn node(&mut self, mut pointers: Vec<String>) -> NodeId {
+        if pointers.iter().any(|pointer| *self.at(pointer) == false) {
+            return NOTHING;
+        }
+        pointers.retain(|pointer| {
+            self.at(pointer)
+                .as_object()
+                .is_some_and(|keywords| !keywords.is_empty())
+        });
+        pointers.sort();
+        pointers.dedup();
+        if pointers.is_empty() {
+            return ANY;
+        }
+        *self.known.entry(pointers.clone()).or_insert_with(|| {
+            self.pending.push(self.nodes.len());
+            self.nodes.push(Node {
+                schemas: pointers,
+                ..Node::default()
+            });
+            self.nodes.len() - 1
+        })
+    }
+
+    fn fill(&mut self, id: NodeId) {
+        let mut node = self.nodes[id].clone();
+        for branch in self.branches(&node.schemas, &mut node.unmodelled) {
+            let unmodelled = UNMODELLED
+                .iter()
+                .find_map(|keyword| branch.pointers(keyword).next());
+            node.unmodelled = node.unmodelled.or(unmodelled);
+            node.is_any |= branch.limits_nothing();
+            let shapes = self.shapes(&branch, &mut node.unmodelled);
+            node.shapes.extend(shapes);
+        }
+        self.nodes[id] = node;
+    }
+
+    fn shapes(&mut self, branch: &Branch<'a>, unmodelled: &mut Option<String>) -> Vec<Shape> {
+        if let Some(constants) = branch.constants() {
+            let has_more = |(_, schema): &(String, &Value)| {
+                let is_plain = |key: &String| {
+                    [
+                        "type",
+                        "enum",
+                        "const",
+                        "title",
+                        "description",
+                        "default",
+                        "$ref",
+                        "anyOf",
+                        "allOf",
+                    ]
+                    .contains(&key.as_str())
+                };
+                schema
+                    .as_object()
+                    .is_some_and(|keywords| !keywords.keys().all(is_plain))
+            };
+            let further = branch.schemas.iter().find(|schema| has_more(schema));
+            *unmodelled = unmodelled
+                .take()
+                .or(further.map(|(pointer, _)| pointer.clone()));
+            return constants.into_iter().map(Shape::Constant).collect();
+        }
+        let mut shapes = Vec::new();
+        for name in TYPES.into_iter().filter(|name| branch.allows(name)) {
+            match name {
+                "object" => shapes.push(Shape::Record(self.record(branch))),
+                "array" => shapes.push(Shape::List(self.list(branch))),
+                "string" => shapes.push(Shape::Text(self.text(branch, unmodelled))),
+                "integer" if branch.allows("number") => {}
+                "integer" | "number" => {
+                    shapes.push(Shape::Number(branch.number(name == "integer")))
+                }
+                "boolean" => {
+                    shapes.extend([false, true].map(|value| Shape::Constant(value.into())))
+                }
+                _ => shapes.push(Shape::Constant(Value::Null)),
+            }
+        }
+        shapes
+    }
+}
+
+impl<'a> Branch<'a> {
+    fn values(&self, keyword: &str) -> impl Iterator<Item = &'a Value> {
+        self.schemas
+            .iter()
+            .filter_map(move |(_, schema)| schema.get(keyword))
+    }
+
+    fn pointers(&self, keyword: &str) -> impl Iterator<Item = String> {
+        let having = self
+            .schemas
+            .iter()
+            .filter(move |(_, schema)| schema.get(keyword).is_some());
+        having.map(move |(pointer, _)| format!("{pointer}/{keyword}"))
+    }
+
+    fn counts(&self, keyword: &str) -> impl Iterator<Item = u64> {
+        self.values(keyword).filter_map(count)
+    }
+
+    fn allows(&self, name: &str) -> bool {
+        let covers =
+            |declared: &Value| declared == name || (name == "integer" && declared == "number");
+        self.values("type").all(|declared| match declared {
+            Value::Array(names) => names.iter().any(covers),
+            name => covers(name),
+        })
+    }
+
+    fn limits_nothing(&self) -> bool {
+        let limiting = [
+            "type",
+            "enum",
+            "const",
+            "properties",
+            "items",
+            "maxLength",
+            "maxItems",
+            "additionalProperties",
+        ];
+        limiting
+            .iter()
+            .all(|keyword| self.values(keyword).next().is_none())
+    }
+}
+
+fn count(value: &Value) -> Option<u64> {
+    value.as_u64().or(value.as_f64().map(|float| float as u64))
+}

@@ -1,0 +1,60 @@
+//! Exact percentiles of sizes, in memory that grows only with the number of distinct sizes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default)]
+pub struct Distribution {
+    counts: BTreeMap<u64, u64>,
+    total: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Percentiles {
+    pub p50: Option<u64>,
+    pub p95: Option<u64>,
+    pub p99: Option<u64>,
+    pub max: Option<u64>,
+}
+
+impl Distribution {
+    pub fn add(&mut self, bytes: u64) {
+        *self.counts.entry(bytes).or_default() += 1;
+        self.total += 1;
+    }
+
+    pub fn total(&self) -> u64 {
+        self.total
+    }
+
+    pub fn counts(&self) -> impl Iterator<Item = (u64, u64)> + '_ {
+        self.counts.iter().map(|(bytes, count)| (*bytes, *count))
+    }
+
+    pub fn over(&self, bytes: u64) -> u64 {
+        self.counts
+            .range(bytes.saturating_add(1)..)
+            .map(|(_, count)| count)
+            .sum()
+    }
+
+    /// By nearest rank.
+    pub fn percentile(&self, per_mille: u64) -> Option<u64> {
+        let rank = (self.total * per_mille).div_ceil(1000).max(1);
+        let mut seen = 0;
+        self.counts().find_map(|(bytes, count)| {
+            seen += count;
+            (seen >= rank).then_some(bytes)
+        })
+    }
+
+    pub fn percentiles(&self) -> Percentiles {
+        Percentiles {
+            p50: self.percentile(500),
+            p95: self.percentile(950),
+            p99: self.percentile(990),
+            max: self.percentile(1000),
+        }
+    }
+}
