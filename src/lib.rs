@@ -6,20 +6,28 @@
 #[doc(hidden)]
 pub mod cli;
 
+mod analysis;
 mod capture;
 mod contract;
+mod corpus;
 mod gate;
 mod generate;
+mod history;
 mod init;
 mod input;
+mod load;
 mod loopback;
 mod queue;
 mod report;
+mod rig;
+mod safety;
+mod scenario;
 mod shadow;
 mod shape;
 mod size;
 mod store;
 mod units;
 mod verdict;
+mod worker;
 
 pub use contract::{Admitted, Code, Contract, Rejection, Schema};

@@ -52,6 +52,10 @@ impl Share {
         Self(percent * (Self::WHOLE / 100))
     }
 
+    pub const fn per_mille(per_mille: u32) -> Self {
+        Self(per_mille * (Self::WHOLE / 1000))
+    }
+
     /// This share of `whole`, rounded down.
     pub fn of(self, whole: u64) -> u64 {
         (u128::from(whole) * u128::from(self.0) / u128::from(Self::WHOLE)) as u64
@@ -117,6 +121,19 @@ pub fn rounded_bytes(bytes: f64) -> String {
         .find(|(scale, _)| bytes >= *scale as f64)
         .unwrap_or((1, "B"));
     format!("{} {unit}", (bytes / scale as f64 * 10.0).round() / 10.0)
+}
+
+/// A delay, to three figures or so. An infinite one fell on a job that never completed.
+pub fn milliseconds(delay: Option<f64>) -> String {
+    match delay {
+        None => "n/a".into(),
+        Some(delay) if delay.is_infinite() => "never".into(),
+        Some(delay) if delay.abs() >= 1000.0 => format!("{:.2} s", delay / 1000.0),
+        Some(delay) => format!(
+            "{delay:.*} ms",
+            usize::from(delay.abs() < 100.0) + usize::from(delay.abs() < 10.0)
+        ),
+    }
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use crate::capture::{self, Capture};
 use crate::contract::Schema;
 use crate::gate::{Baseline, Narrowing, Rule, Seen, Summary, WorstCase};
 use crate::report;
+use crate::scenario::Scenario;
 use crate::shape::Assumption;
 use crate::units::Share;
 use crate::verdict::Verdict;
@@ -93,14 +94,27 @@ fn judge(args: &Args) -> Result<Summary> {
     if args.scenario.is_none() && args.schema.is_none() && args.capture.is_empty() {
         bail!("nothing to gate on; give --schema FILE, --capture FILE or a scenario");
     }
-    let transport = args.wire.transport();
+    let scenario = args.scenario.as_deref().map(Scenario::load).transpose()?;
+    let transport = args.wire.over(
+        scenario
+            .as_ref()
+            .map(Scenario::transport)
+            .unwrap_or_default(),
+    );
+    let of_scenario = scenario.as_ref().map(|scenario| scenario.decide.headroom);
     let rule = Rule {
-        has_encoder: args.wire.encoder.is_some(),
-        headroom: args.headroom.unwrap_or(Share::DEFAULT_HEADROOM),
+        has_encoder: args.wire.encoder.is_some() || scenario.is_some(),
+        headroom: args
+            .headroom
+            .or(of_scenario)
+            .unwrap_or(Share::DEFAULT_HEADROOM),
         batch: args.batching.batch(transport.limit),
         transport,
     };
-    let mut seen = Vec::new();
+    let mut seen = scenario
+        .map(|scenario| Seen::of_scenario(scenario, &args.reading, &rule))
+        .transpose()?
+        .unwrap_or_default();
     if !args.capture.is_empty() {
         seen.push(Seen::of_capture(
             Capture::open(&args.capture, &args.reading)?,

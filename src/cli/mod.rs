@@ -1,58 +1,99 @@
 //! The command line: a file for each command, which parses, calls the library and prints.
 
+mod experiment;
 mod flags;
 mod gate;
 mod generate;
 mod init;
 mod limits;
 mod output;
+mod report;
+mod run;
 mod shadow;
 mod size;
+mod sweep;
+mod verify;
 
-use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::scenario::Scenario;
+use crate::verdict::Verdict;
 
 const BAD_INPUT: u8 = 2;
 
 /// Measure inline against reference queue messages: exact sizes, delay and database load.
 #[derive(Parser)]
 #[command(
+    name = "queuelab",
     version,
-    after_help = "Exit status: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive."
+    after_help = "Start with:\n  queuelab init --example reminders && queuelab run scenarios/reminders.toml\n\nExit status: 0 pass, 1 fail, 2 bad usage or input, 3 inconclusive."
 )]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 }
 
-// Each command's help text is on its `Args`.
+// A command's help text is on its `Args`, where it has them.
 #[derive(Subcommand)]
 enum Command {
+    Init(Box<init::Args>),
+    Run(Box<run::Args>),
+    Report(Box<report::Args>),
+    Verify(Box<verify::Args>),
+    Sweep(Box<sweep::Args>),
     Shadow(Box<shadow::Args>),
     Gate(Box<gate::Args>),
     Size(Box<size::Args>),
     Generate(Box<generate::Args>),
     Limits(Box<limits::Args>),
-    Init(Box<init::Args>),
+    /// Print the JSON Schema of scenario files, for editors
+    #[command(after_help = "Example:\n  queuelab scenario-schema > scenario.schema.json")]
+    ScenarioSchema,
+    /// Print a shell's completions
+    #[command(
+        after_help = "Example:\n  queuelab completions bash > ~/.local/share/bash-completion/completions/queuelab"
+    )]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+    #[command(hide = true)]
+    BuiltInWorker,
 }
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    match execute(Cli::parse().command) {
+        Ok(verdict) => ExitCode::from(verdict.exit_status()),
+        Err(error) => {
+            output::note(&format!("error: {error:#}"));
+            ExitCode::from(BAD_INPUT)
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<Verdict> {
+    match command {
+        Command::Init(args) => init::execute(*args),
+        Command::Run(args) => run::execute(*args),
+        Command::Report(args) => report::execute(*args),
+        Command::Verify(args) => verify::execute(*args),
+        Command::Sweep(args) => sweep::execute(*args),
         Command::Shadow(args) => shadow::execute(*args),
         Command::Gate(args) => gate::execute(*args),
         Command::Size(args) => size::execute(*args),
         Command::Generate(args) => generate::execute(*args),
         Command::Limits(args) => limits::execute(*args),
-        Command::Init(args) => init::execute(*args),
-    };
-    match outcome {
-        Ok(verdict) => ExitCode::from(verdict.exit_status()),
-        Err(error) => {
-            let _ = writeln!(std::io::stderr(), "error: {error:#}");
-            ExitCode::from(BAD_INPUT)
+        Command::ScenarioSchema => {
+            output::print_json(&schemars::schema_for!(Scenario)).map(|()| Verdict::Pass)
         }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "queuelab", &mut script);
+            output::print(&String::from_utf8_lossy(&script)).map(|()| Verdict::Pass)
+        }
+        Command::BuiltInWorker => crate::worker::run().map(|()| Verdict::Pass),
     }
 }

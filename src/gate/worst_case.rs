@@ -94,7 +94,7 @@ impl WorstCase {
         let causes = places.iter().map(|place| {
             let most = suggested
                 .iter()
-                .find(|assumption| assumption.path == place.path)
+                .find(|assumption| assumption.path == place.keyword_path())
                 .map(|assumption| assumption.most);
             let (reason, fix) = advice(place.growth, most);
             Cause {
@@ -282,7 +282,7 @@ fn suggest(graph: &Graph, transport: &Transport, room: u64) -> Option<Vec<Assump
         .into_iter()
         .find_map(|(characters, items, free_bytes)| {
             let (mut graph, mut made) = (graph.clone(), Vec::new());
-            // Bounding a map's entries brings its keys into view.
+            // Paths that share a name or a definition come into view a round later.
             for _ in 0..4 {
                 let (bounds, bytes) = bound(&graph, transport);
                 if let Some(bytes) = bytes {
@@ -298,7 +298,7 @@ fn suggest(graph: &Graph, transport: &Transport, room: u64) -> Option<Vec<Assump
                         }
                     };
                     let assumption = Assumption {
-                        path: place.path,
+                        path: place.keyword_path(),
                         most,
                         in_bytes: place.growth == Growth::Recursion,
                     };

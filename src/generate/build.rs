@@ -55,6 +55,8 @@ pub struct Draft {
     pub style: Style,
     /// Weight that may still be added beyond the least.
     pub room: u64,
+    /// How many tries have failed for the value in hand.
+    pub attempt: u32,
     depth: usize,
     spare_tries: u32,
     /// The schema pointer at which building last failed.
@@ -68,6 +70,7 @@ impl Draft {
             rng,
             style: Style::Typical,
             room: 0,
+            attempt: 0,
             depth: 0,
             spare_tries: 0,
             stuck_at: None,
@@ -121,6 +124,7 @@ impl Builder {
                 (draft.style, draft.room) = (Style::Typical, room.max(200));
             }
             draft.depth += 1;
+            draft.attempt = attempt;
             let value = self
                 .shape(id, attempt, draft)
                 .and_then(|shape| self.of_shape(shape, name, draft));
@@ -258,7 +262,9 @@ impl Builder {
         let aim = if draft.style.fills() {
             most
         } else {
-            (needed.max(list.prefix.len() as u64) + draft.rng.random_range(0..4)).min(most)
+            (needed.max(list.prefix.len() as u64)
+                + draft.rng.random_range(0..4) / (1 + draft.depth as u64 / 4))
+                .min(most)
         };
         let mut wanted = list
             .wanted
@@ -311,9 +317,13 @@ impl Builder {
             }
         }
         places = places.saturating_sub(members.len() as u64);
+        let held_back = record
+            .assumed_open_bytes
+            .map_or(0, |bytes| draft.room.saturating_sub(bytes));
+        draft.room -= held_back;
         for entry in &record.entries {
             let missing = record.min.saturating_sub(members.len() as u64);
-            let assumed_bytes = record.assumed_open_bytes.filter(|_| entry.is_open);
+
             let aim = match draft.style {
                 _ if draft.style.fills() => UNBOUNDED,
                 _ if entry.is_open && !(record.members.is_empty() && record.entries.len() == 1) => {
@@ -325,8 +335,7 @@ impl Builder {
                 .bounds
                 .most_entries(&self.graph, record, entry)
                 .unwrap_or(UNBOUNDED);
-            let held_back = assumed_bytes.map_or(0, |bytes| draft.room.saturating_sub(bytes));
-            draft.room -= held_back;
+
             for index in 0..aim.max(missing).min(most).min(places) {
                 let least = self
                     .bounds
@@ -358,8 +367,8 @@ impl Builder {
                 members.insert(key, value);
                 places -= 1;
             }
-            draft.room += held_back;
         }
+        draft.room += held_back;
         (members.len() as u64 >= record.min).then_some(members.into())
     }
 

@@ -56,7 +56,7 @@ impl Writer {
         // A format's own examples usually satisfy the pattern that a generator puts beside it.
         let format = text
             .format
-            .filter(|_| text.patterns.is_empty() || draft.rng.random_bool(0.9));
+            .filter(|_| text.patterns.is_empty() || draft.attempt < 3 || draft.attempt % 4 == 1);
         if let Some(written) = format
             .and_then(|format| self.formatted(format, text, length, draft))
             .filter(fits)
@@ -105,7 +105,7 @@ impl Writer {
         let is_varied = format == Format::Uuid;
         if let Some(longest) = format
             .longest_examples()
-            .get(usize::from(!text.patterns.is_empty() && rng.random()))
+            .get(usize::from(draft.attempt > 0))
             && draft.style.fills()
             && !is_varied
             && longest.len() as u64 <= length
@@ -119,7 +119,7 @@ impl Writer {
             return Some(example);
         };
         let characters = match draft.style {
-            Style::Maximal if text.patterns.is_empty() || rng.random() => {
+            Style::Maximal if draft.attempt == 0 => {
                 alphabet.costliest(&|c| self.weights.character(c))
             }
             _ => alphabet.plain(),

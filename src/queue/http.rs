@@ -6,14 +6,14 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, anyhow, bail};
 use async_trait::async_trait;
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use hyper::header::{HeaderName, HeaderValue};
 use hyper::{Request, Response, StatusCode, Uri, header};
 use serde::Serialize;
 
 use super::embedded::wire;
 use super::{Address, Consumer, Delivery, PublishError, Receipt, Settlement, parse_retry_after};
 use crate::contract::Code;
-use crate::loopback::{self, HttpClient};
+use crate::loopback::{self, Pieces};
 
 const LONG_POLL: Duration = Duration::from_secs(1);
 
@@ -21,7 +21,7 @@ const LONG_POLL: Duration = Duration::from_secs(1);
 pub struct Client(Arc<Routes>);
 
 struct Routes {
-    http: HttpClient,
+    http: loopback::Client,
     queue: String,
     publish: Uri,
     consume: Uri,
@@ -31,10 +31,11 @@ struct Routes {
 
 impl Client {
     pub fn new(address: &Address) -> Result<Self> {
+        let url = url::Url::parse(&address.url)?;
         let route =
-            |path: &str| format!("{}{path}", address.url.trim_end_matches('/')).parse::<Uri>();
+            |path: &str| format!("{}{path}", url.path().trim_end_matches('/')).parse::<Uri>();
         Ok(Self(Arc::new(Routes {
-            http: loopback::client(),
+            http: loopback::Client::new(&url)?,
             queue: address.queue.clone(),
             publish: route(wire::PUBLISH)?,
             consume: route(wire::CONSUME)?,
@@ -43,14 +44,27 @@ impl Client {
         })))
     }
 
-    pub async fn publish(&self, key: &str, body: &[u8]) -> Result<String, PublishError> {
+    pub fn frame(&self, body: &[u8]) -> Result<Bytes> {
         let (text, body_base64) = wire::split_body(body);
-        let request = wire::Publish {
-            queue: self.0.queue.as_str().into(),
-            body: text,
-            body_base64,
-        };
-        let reply = self.post(&self.0.publish, Some(key), &request).await?;
+        let mut frame = Vec::with_capacity(body.len() * 9 / 8 + 128);
+        serde_json::to_writer(
+            &mut frame,
+            &wire::Publish {
+                queue: self.0.queue.as_str().into(),
+                body: text,
+                body_base64,
+            },
+        )?;
+        Ok(frame.into())
+    }
+
+    pub async fn publish(&self, key: &str, body: &[u8]) -> Result<String, PublishError> {
+        self.publish_frame(key, loopback::whole(self.frame(body)?))
+            .await
+    }
+
+    pub async fn publish_frame(&self, key: &str, frame: Pieces) -> Result<String, PublishError> {
+        let reply = self.send(&self.0.publish, Some(key), frame).await?;
         match reply.status() {
             StatusCode::OK => {
                 let published: wire::Published = serde_json::from_slice(reply.body())
@@ -73,25 +87,20 @@ impl Client {
         }
     }
 
-    async fn post(
-        &self,
-        route: &Uri,
-        key: Option<&str>,
-        json: &impl Serialize,
-    ) -> Result<Response<Bytes>> {
-        let mut request = Request::post(route).header(header::CONTENT_TYPE, "application/json");
-        if let Some(key) = key {
-            request = request.header("idempotency-key", key);
-        }
-        let request = request.body(Full::from(serde_json::to_vec(json)?))?;
-        let (head, body) = self
-            .0
-            .http
-            .request(request)
+    async fn post(&self, route: &Uri, json: &impl Serialize) -> Result<Response<Bytes>> {
+        self.send(route, None, loopback::whole(serde_json::to_vec(json)?))
             .await
-            .context("cannot reach the queue")?
-            .into_parts();
-        Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
+    }
+
+    async fn send(&self, route: &Uri, key: Option<&str>, body: Pieces) -> Result<Response<Bytes>> {
+        let mut request = Request::post(route).header(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("application/json"),
+        );
+        if let Some(key) = key {
+            request = request.header(HeaderName::from_static("idempotency-key"), key);
+        }
+        self.0.http.send(request.body(body)?).await
     }
 }
 
@@ -103,7 +112,7 @@ impl Consumer for Client {
             max: Some(max),
             wait_ms: Some(LONG_POLL.as_millis() as u64),
         };
-        let reply = self.post(&self.0.consume, None, &request).await?;
+        let reply = self.post(&self.0.consume, &request).await?;
         if reply.status() != StatusCode::OK {
             bail!("the queue answered a consume with {}", reply.status());
         }
@@ -157,7 +166,7 @@ impl Receipt for HttpReceipt {
                 },
             ),
         };
-        match self.client.post(route, None, &request).await?.status() {
+        match self.client.post(route, &request).await?.status() {
             StatusCode::OK | StatusCode::CONFLICT => Ok(()),
             status => bail!("the queue answered {} with {status}", route.path()),
         }

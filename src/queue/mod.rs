@@ -6,6 +6,7 @@
 pub mod embedded;
 mod http;
 mod open;
+pub mod rest;
 mod retry;
 
 use std::sync::Arc;
@@ -16,8 +17,12 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+#[cfg(not(feature = "s3"))]
+pub use open::left_out;
 pub use open::{connect, consumer};
 pub use retry::{parse_retry_after, publish_with_retries};
+
+pub use crate::loopback::Pieces;
 
 /// The code of a dead letter that came with none.
 pub const UNSPECIFIED: &str = "UNSPECIFIED";
@@ -30,6 +35,7 @@ pub struct Settings {
     pub limit: u64,
     pub visibility_timeout: Duration,
     pub max_receives: u32,
+    pub rest: Option<rest::RestApi>,
 }
 
 /// A server that a run uses, as reports name it. It never holds credentials.
@@ -67,10 +73,23 @@ pub trait Queue: Send + Sync {
     /// [`Delivery::message_id`]. `key` is unique to the message, and the same on every retry.
     async fn publish(&self, key: &str, body: Bytes) -> Result<String, PublishError>;
 
-    /// Removes and returns the dead letters so far, without waiting; `None` if they cannot be read.
-    async fn take_dead_letters(&self) -> Result<Option<Vec<DeadLetter>>> {
-        Ok(None)
+    /// The request that would publish `body`, if the driver can send one that was built ahead.
+    fn frame(&self, _body: &[u8]) -> Option<Bytes> {
+        None
     }
+
+    /// Sends a request from [`Queue::frame`], given in pieces so that none is copied.
+    async fn publish_frame(&self, _key: &str, _frame: Pieces) -> Result<String, PublishError> {
+        Err(anyhow::anyhow!("this driver builds no requests ahead").into())
+    }
+
+    /// Whether [`Queue::take_dead_letters`] can read them.
+    fn shows_dead_letters(&self) -> bool {
+        true
+    }
+
+    /// Removes and returns the dead letters so far, without waiting.
+    async fn take_dead_letters(&self) -> Result<Vec<DeadLetter>>;
 
     /// Messages waiting, delayed or held by a worker; `None` if the broker does not say.
     async fn depth(&self) -> Result<Option<u64>> {
@@ -155,4 +174,7 @@ pub trait Tap: Send + Sync {
 
     /// Returns false to lose the acknowledgement.
     fn acknowledged(&self, job: u64) -> bool;
+
+    /// Returns false to lose the worker's request to dead-letter the message.
+    fn dead_lettering(&self, job: u64) -> bool;
 }

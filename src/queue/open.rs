@@ -34,3 +34,16 @@ pub async fn consumer(
 fn scheme(settings: &Settings) -> &str {
     settings.url.split(':').next().unwrap_or_default()
 }
+
+/// The error for a driver that this build does not have.
+#[cfg(not(all(
+    feature = "kafka",
+    feature = "s3",
+    feature = "sqs",
+    feature = "temporal"
+)))]
+pub fn left_out(system: &str, feature: &str) -> anyhow::Error {
+    anyhow::anyhow!(
+        "this build has no {system} driver; install queuelab with `--features {feature}`, or `--features all-drivers`"
+    )
+}

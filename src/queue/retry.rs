@@ -2,10 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{PublishError, Queue};
+use super::PublishError;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(2);
@@ -19,23 +18,22 @@ pub fn parse_retry_after(header: &str, now: SystemTime) -> Option<Duration> {
     })
 }
 
-/// Publishes under one key until the broker takes or refuses the message, or `patience` runs out.
+/// Repeats a publish, which keeps its key, until the broker takes or refuses the message, or `patience` runs out.
 /// Also returns the number of retries.
-pub async fn publish_with_retries(
-    queue: &dyn Queue,
-    key: &str,
-    body: Bytes,
+pub async fn publish_with_retries<Attempt>(
+    publish: impl Fn() -> Attempt,
     patience: Duration,
-) -> (Result<String, PublishError>, u32) {
+) -> (Result<String, PublishError>, u32)
+where
+    Attempt: Future<Output = Result<String, PublishError>>,
+{
     let give_up = Instant::now() + patience;
     let mut backoff = FIRST_BACKOFF;
     let mut retries = 0;
     loop {
-        let attempt = timeout_at(give_up, queue.publish(key, body.clone()))
-            .await
-            .unwrap_or_else(|_| {
-                Err(anyhow::anyhow!("the broker did not answer a publish in time").into())
-            });
+        let attempt = timeout_at(give_up, publish()).await.unwrap_or_else(|_| {
+            Err(anyhow::anyhow!("the broker did not answer a publish in time").into())
+        });
         let asked = match &attempt {
             Ok(_) | Err(PublishError::Refused(_)) => return (attempt, retries),
             Err(PublishError::Throttled { retry_after }) => retry_after.unwrap_or_default(),

@@ -111,6 +111,10 @@ impl Axis {
         )
     }
 
+    pub fn low(&self) -> f64 {
+        self.low
+    }
+
     /// Linear, with the caller's own ticks.
     pub fn labelled(title: &str, low: f64, high: f64, ticks: Vec<(f64, String)>) -> Self {
         Self {
@@ -184,7 +188,22 @@ impl ValueFormatter<f64> for Axis {
     }
 }
 
+/// A chart with its title and a line on how to read it.
+pub struct Figure {
+    pub title: String,
+    pub reading: &'static str,
+    pub chart: Chart,
+}
+
 impl Chart {
+    pub fn titled(self, title: &str, reading: &'static str) -> Figure {
+        Figure {
+            title: title.to_owned(),
+            reading,
+            chart: self,
+        }
+    }
+
     pub fn new(x: Axis, y: Axis) -> Self {
         Self {
             x,

@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use super::checks;
-use super::text::{columns, markdown, markdown_table, printable, shell_word};
+use super::table::Table;
+use super::text::{markdown, printable, shell_word};
 use crate::gate::Summary;
 use crate::units::grouped;
 use crate::verdict::Verdict;
@@ -17,9 +18,7 @@ pub fn terminal(summary: &Summary) -> String {
         budget(summary),
         checks::terminal(&summary.checks)
     );
-    for (title, rows, left) in tables(summary) {
-        let _ = write!(text, "\n{title}\n{}", columns(&rows, left));
-    }
+    text.extend(tables(summary).iter().map(Table::terminal));
     for note in notes(summary) {
         let _ = write!(text, "\n{}\n", printable(&note));
     }
@@ -34,9 +33,7 @@ pub fn step_summary(summary: &Summary) -> String {
         budget(summary)
     );
     text += &checks::markdown(&summary.checks);
-    for (title, rows, left) in tables(summary) {
-        let _ = write!(text, "\n### {title}\n\n{}", markdown_table(&rows, left));
-    }
+    text.extend(tables(summary).iter().map(Table::markdown));
     notes(summary)
         .iter()
         .fold(text, |text, note| format!("{text}\n{}\n", markdown(note)))
@@ -83,22 +80,7 @@ fn budget(summary: &Summary) -> String {
     )
 }
 
-type Table = (&'static str, Vec<Vec<String>>, usize);
-
 fn tables(summary: &Summary) -> Vec<Table> {
-    let table = |title, header: &[&str], rows: Vec<Vec<String>>, left| {
-        (!rows.is_empty()).then(|| {
-            (
-                title,
-                [
-                    vec![header.iter().map(|cell| cell.to_string()).collect()],
-                    rows,
-                ]
-                .concat(),
-                left,
-            )
-        })
-    };
     let worst = &summary.worst_case;
     let line = |line: Option<usize>| line.map_or(String::new(), |line| line.to_string());
     let causes = worst.causes.iter().map(|cause| {
@@ -125,22 +107,17 @@ fn tables(summary: &Summary) -> Vec<Table> {
         std::iter::once(seen.name.clone()).chain(sizes).collect()
     });
     let tables = [
-        table(
-            "Unbounded",
-            &["path", "line", "why", "fix"],
-            causes.collect(),
-            4,
-        ),
-        table(
+        Table::new("Unbounded", &["path", "line", "why", "fix"], causes, 4),
+        Table::new(
             "Costliest fields of the largest message found",
             &["path", "bytes"],
-            fields.collect(),
+            fields,
             1,
         ),
-        table(
+        Table::new(
             "Sizes seen, in bytes",
             &["", "messages", "p50", "p95", "max"],
-            seen.collect(),
+            seen,
             1,
         ),
     ];

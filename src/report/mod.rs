@@ -4,7 +4,9 @@ pub mod chart;
 pub mod checks;
 pub mod gate;
 pub mod page;
+pub mod run;
 pub mod size;
+pub mod table;
 pub mod text;
 
 use std::path::Path;

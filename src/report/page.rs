@@ -2,6 +2,7 @@
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
+use super::chart::Figure;
 use crate::verdict::Verdict;
 
 /// A whole document. The policy forbids scripts and requests, so the page cannot need a network.
@@ -52,7 +53,11 @@ pub fn table(rows: &[Vec<String>], left_columns: usize) -> Markup {
     }
 }
 
-/// A chart with its title and a line on how to read it.
-pub fn figure(title: &str, svg: &str, reading: &str) -> Markup {
-    html! { figure { h3 { (title) } (PreEscaped(svg)) figcaption { (reading) } } }
+pub fn figures(figures: &[Figure]) -> anyhow::Result<Markup> {
+    Ok(html! {
+        @if !figures.is_empty() { h2 { "Charts" } }
+        @for Figure { title, reading, chart } in figures {
+            figure { h3 { (title) } (PreEscaped(chart.svg()?)) figcaption { (reading) } }
+        }
+    })
 }

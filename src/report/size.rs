@@ -1,9 +1,11 @@
 //! Sizes and limits for a terminal.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use super::chart::{Axis, Chart, Figure, Marks, Rule};
 use super::text::columns;
-use crate::size::{Broker, Measured};
+use crate::size::{Broker, Distribution, Measured};
 use crate::units::grouped;
 
 /// More messages than this are shown as the largest few.
@@ -79,4 +81,60 @@ pub fn limits(brokers: &[Broker]) -> String {
         );
     }
     text + "\nUse a name with --limit, or override it: --limit sqs=256KiB keeps SQS's rules at another size.\n"
+}
+
+/// Sizes on a logarithmic axis, with the limit and the budget marked.
+pub fn histogram(sets: &[(&str, &Distribution)], limit: u64, budget: u64) -> Option<Figure> {
+    const BINS_PER_DOUBLING: f64 = 4.0;
+    // Bins start from the limit, so that none lies on both sides of it.
+    let bin_of = |bytes: u64| {
+        ((bytes.max(1) as f64 / limit as f64).log2() * BINS_PER_DOUBLING).ceil() as i32
+    };
+    let top_of = |bin: f64| limit as f64 * (bin / BINS_PER_DOUBLING).exp2();
+    let binned = sets.iter().map(|(_, sizes)| {
+        let mut bins: BTreeMap<i32, u64> = BTreeMap::new();
+        sizes
+            .counts()
+            .for_each(|(bytes, count)| *bins.entry(bin_of(bytes)).or_default() += count);
+        bins
+    });
+    let binned: Vec<_> = binned.collect();
+    let all = || binned.iter().flatten();
+    let (first, last, most) = (
+        *all().map(|(bin, _)| bin).min()?,
+        *all().map(|(bin, _)| bin).max()?,
+        *all().map(|(_, count)| count).max()?,
+    );
+    let x = Axis::bytes(
+        "message size",
+        top_of(f64::from(first.min(-4) - 1)),
+        top_of(f64::from(last.max(1))),
+    );
+    let mut chart = Chart::new(
+        x,
+        Axis::log("messages", 0.5, most.max(10) as f64, |count| {
+            if count < 1.0 {
+                String::new()
+            } else {
+                grouped(count as u64)
+            }
+        }),
+    );
+    let (floor, width) = (chart.y.low(), 0.9 / sets.len() as f64);
+    for (colour, ((name, _), bins)) in sets.iter().zip(&binned).enumerate() {
+        let bar = |(bin, count): (&i32, &u64)| {
+            let left = f64::from(bin - 1) + 0.05 + colour as f64 * width;
+            [(top_of(left), floor), (top_of(left + width), *count as f64)]
+        };
+        chart.add(
+            name,
+            if sets.len() == 1 { 1 } else { colour },
+            Marks::Bars(bins.iter().map(bar).collect()),
+        );
+    }
+    chart.rules.extend([
+        Rule::Vertical(budget.max(1) as f64, "budget".into()),
+        Rule::Vertical(limit as f64, "limit".into()),
+    ]);
+    Some(chart.titled("Sizes against the limit", "Bars to the right of the limit are rejected. The budget is the limit less the headroom. Both axes are logarithmic."))
 }

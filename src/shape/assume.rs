@@ -132,7 +132,7 @@ impl Graph {
                     }
                     for entry in &mut record.entries {
                         match key.as_str() {
-                            "additionalProperties" if entry.is_open && rest.is_empty() => {
+                            "additionalProperties" if rest.is_empty() => {
                                 cap(&mut record.assumed_open_bytes);
                                 units.insert("bytes");
                             }

@@ -291,14 +291,15 @@ impl Bounds {
                 offers.push((weight, 1));
             }
         }
-        for entry in record
-            .entries
-            .iter()
-            .filter(|entry| self.is_possible(entry.value))
-        {
-            match record.assumed_open_bytes.filter(|_| entry.is_open) {
-                Some(bytes) => total = sum([total, self.weights.of_bytes(bytes).min(HUGE)]),
-                None => offers.push((
+        if let Some(bytes) = record.assumed_open_bytes {
+            total = sum([total, self.weights.of_bytes(bytes).min(HUGE)]);
+        } else {
+            let possible = record
+                .entries
+                .iter()
+                .filter(|entry| self.is_possible(entry.value));
+            offers.extend(possible.map(|entry| {
+                (
                     sum([
                         self.most[entry.key],
                         self.colon,
@@ -306,8 +307,8 @@ impl Bounds {
                         self.comma,
                     ]),
                     self.most_entries(graph, record, entry).unwrap_or(UNBOUNDED),
-                )),
-            }
+                )
+            }));
         }
         offers.sort_unstable_by(|a, b| b.cmp(a));
         for (weight, count) in offers {

@@ -86,7 +86,7 @@ pub struct Record {
     pub max: Option<u64>,
     /// The user's promise about the number of undeclared members.
     pub assumed_entries: Option<u64>,
-    /// The user's promise about the bytes of all members that no keyword describes.
+    /// The user's promise about the bytes of all undeclared members together.
     pub assumed_open_bytes: Option<u64>,
 }
 
@@ -110,6 +110,19 @@ pub struct Entry {
 impl Graph {
     pub fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id]
+    }
+
+    /// The names declared at the top of a message.
+    pub fn member_names(&self) -> impl Iterator<Item = &str> {
+        let members = self
+            .node(self.root)
+            .shapes
+            .iter()
+            .flat_map(|shape| match shape {
+                Shape::Record(record) => record.members.as_slice(),
+                _ => &[],
+            });
+        members.map(|member| member.name.as_str())
     }
 
     /// Whether a member at `keys` is declared, and its node in the first shape that has it.

@@ -37,6 +37,16 @@ struct Search<'a> {
     visits: usize,
 }
 
+impl Unbounded {
+    /// The path of an assumption that does what the keyword for this growth would.
+    pub fn keyword_path(&self) -> String {
+        match (self.growth, self.path.strip_suffix("/additionalProperties")) {
+            (Growth::KeyCharacters, Some(map)) => format!("{map}/propertyNames"),
+            _ => self.path.clone(),
+        }
+    }
+}
+
 impl Graph {
     pub fn unbounded(&self, bounds: &Bounds) -> Vec<Unbounded> {
         let mut search = Search {
@@ -113,27 +123,19 @@ impl Search<'_> {
         }
         for entry in &record.entries {
             let count = self.bounds.most_entries(self.graph, record, entry);
-            if count == Some(0) {
+            if count == Some(0) || record.assumed_open_bytes.is_some() {
                 continue;
             }
+            let undeclared = format!("{path}/additionalProperties");
             if entry.is_open {
-                if record.assumed_open_bytes.is_none() {
-                    self.add(
-                        &format!("{path}/additionalProperties"),
-                        Growth::UndeclaredMembers,
-                        schema,
-                    );
-                }
+                self.add(&undeclared, Growth::UndeclaredMembers, schema);
                 continue;
             }
             if count.is_none() {
                 self.add(path, Growth::Entries, schema);
-            } else if self.bounds.most(entry.key) == UNBOUNDED {
-                self.add(
-                    &format!("{path}/propertyNames"),
-                    Growth::KeyCharacters,
-                    schema,
-                );
+            }
+            if self.bounds.most(entry.key) == UNBOUNDED {
+                self.add(&undeclared, Growth::KeyCharacters, schema);
             }
             self.visit(entry.value, &format!("{path}/*"), schema);
         }

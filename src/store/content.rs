@@ -3,19 +3,50 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::database::{Answer, Statement};
+use super::database::{Answer, Cell, Statement};
 use super::{Purpose, Store, statement};
 
-const TABLES: &str = "
-    CREATE TABLE content (ref TEXT PRIMARY KEY, body TEXT NOT NULL, attachment TEXT);
+const SHARED_TABLES: &str = "
     CREATE TABLE template (body TEXT NOT NULL);
     CREATE TABLE preferences (user_id TEXT PRIMARY KEY, body TEXT NOT NULL);";
-const PUT: &str =
-    "INSERT INTO content (ref, body, attachment) VALUES ($1, $2, $3) ON CONFLICT (ref) DO NOTHING";
+
 /// Keeps one transaction's memory and log small.
 const ROWS_PER_TRANSACTION: usize = 200;
+
+/// The statements that keep content. Parameters are text: $1 the reference, $2 the body, $3 the attachment.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ContentSql {
+    /// Creates the tables, in the run's own schema.
+    pub setup: String,
+    pub store: String,
+    /// Gives one row: the body, and then any attachment.
+    pub load: String,
+    /// Further reads that each job costs. Their rows are counted, not used.
+    #[serde(default)]
+    pub also_load: Vec<String>,
+    /// Removes one reference's content, for the fault that needs it.
+    pub delete: Option<String>,
+    /// Empties the tables between blocks.
+    pub clear: Option<String>,
+}
+
+impl Default for ContentSql {
+    fn default() -> Self {
+        Self {
+            setup: "CREATE TABLE content (ref TEXT PRIMARY KEY, body TEXT NOT NULL, attachment TEXT)".into(),
+            store: "INSERT INTO content (ref, body, attachment) VALUES ($1, $2, $3) ON CONFLICT (ref) DO NOTHING".into(),
+            load: "SELECT body, attachment FROM content WHERE ref = $1".into(),
+            also_load: Vec::new(),
+            delete: Some("DELETE FROM content WHERE ref = $1".into()),
+            clear: Some("DELETE FROM content".into()),
+        }
+    }
+}
 
 /// A job's heavy data.
 #[derive(Clone, Debug)]
@@ -25,14 +56,23 @@ pub struct Content {
     pub attachment: Option<Arc<str>>,
 }
 
+impl Content {
+    pub fn bytes(&self) -> u64 {
+        (self.body.len() + self.attachment.as_deref().map_or(0, str::len)) as u64
+    }
+}
+
+#[derive(Clone, Copy)]
 pub struct Lookup<'a> {
-    pub reference: &'a str,
+    pub reference: Option<&'a str>,
     pub with_template: bool,
     pub user: Option<&'a str>,
 }
 
+#[derive(Default)]
 pub struct Loaded {
-    pub content: Content,
+    /// `None` if it was not asked for, or is not there.
+    pub content: Option<Content>,
     pub template: Option<Arc<str>>,
     /// A JSON object.
     pub preferences: Option<Arc<str>>,
@@ -44,7 +84,11 @@ impl Store {
         template: Option<&str>,
         preferences: &[(String, String)],
     ) -> Result<()> {
-        self.database.script(TABLES).await?;
+        self.database.script(SHARED_TABLES).await?;
+        self.database
+            .script(&self.sql.setup)
+            .await
+            .context("the SQL that sets up content failed")?;
         let template = template
             .map(|body| statement("INSERT INTO template (body) VALUES ($1)", [body.into()]));
         let preferences = preferences.iter().map(|(user, body)| {
@@ -60,31 +104,44 @@ impl Store {
 
     /// The producer's write of a claim check.
     pub async fn put(&self, reference: &str, content: &Content) -> Result<()> {
-        self.metered(vec![(Purpose::Content, put(reference, content))], false)
-            .await?;
+        if let Some(objects) = &self.objects {
+            return self.counted(objects.put(reference, content)).await;
+        }
+        self.metered(
+            vec![(Purpose::Content, self.store_statement(reference, content))],
+            false,
+        )
+        .await?;
         Ok(())
     }
 
     /// Stores content before the clock starts.
     pub async fn put_in_advance(&self, rows: &[(String, Content)]) -> Result<()> {
         for rows in rows.chunks(ROWS_PER_TRANSACTION) {
-            self.unmetered(
-                rows.iter()
-                    .map(|(reference, content)| put(reference, content))
-                    .collect(),
-            )
-            .await?;
+            if let Some(objects) = &self.objects {
+                for rows in rows.chunks(self.settings.pool) {
+                    futures::future::try_join_all(
+                        rows.iter()
+                            .map(|(reference, content)| objects.put(reference, content)),
+                    )
+                    .await?;
+                }
+                continue;
+            }
+            let statements = rows
+                .iter()
+                .map(|(reference, content)| self.store_statement(reference, content));
+            self.unmetered(statements.collect())
+                .await
+                .context("cannot store content")?;
         }
         Ok(())
     }
 
-    /// Everything that rendering one job needs; `None` if the reference has no content.
-    pub async fn load(&self, lookup: Lookup<'_>) -> Result<Option<Loaded>> {
+    /// What rendering one job needs.
+    pub async fn load(&self, lookup: Lookup<'_>) -> Result<Loaded> {
+        let in_table = lookup.reference.filter(|_| self.objects.is_none());
         let reads = [
-            Some(statement(
-                "SELECT body, attachment FROM content WHERE ref = $1",
-                [lookup.reference.into()],
-            )),
             lookup
                 .with_template
                 .then(|| statement("SELECT body FROM template", [])),
@@ -95,45 +152,68 @@ impl Store {
                 )
             }),
         ];
-        let answers = self
-            .metered(
-                reads
-                    .into_iter()
-                    .flatten()
-                    .map(|read| (Purpose::Content, read))
-                    .collect(),
-                false,
-            )
-            .await?;
+        let of_content = in_table.into_iter().flat_map(|reference| {
+            std::iter::once(&self.sql.load)
+                .chain(&self.sql.also_load)
+                .map(move |sql| with_used(sql, vec![reference.into()]))
+        });
+        let reads: Vec<_> = reads
+            .into_iter()
+            .flatten()
+            .chain(of_content)
+            .map(|read| (Purpose::Content, read))
+            .collect();
+        let answers = if reads.is_empty() {
+            Vec::new()
+        } else {
+            self.metered(reads, false).await?
+        };
+        let mut answers = answers.iter();
+        let mut next_if = |asked: bool| asked.then(|| answers.next()).flatten();
         let text =
             |answer: Option<&Answer>, column: usize| answer?.rows.first()?.get(column)?.text();
-        Ok(text(answers.first(), 0).map(|body| Loaded {
-            content: Content {
+        let template = text(next_if(lookup.with_template), 0);
+        let preferences = text(next_if(lookup.user.is_some()), 0);
+        let row = next_if(in_table.is_some());
+        let content = match self.objects.as_ref().zip(lookup.reference) {
+            Some((objects, reference)) => self.counted(objects.get(reference)).await?,
+            None => text(row, 0).map(|body| Content {
                 body,
-                attachment: text(answers.first(), 1),
-            },
-            template: text(answers.get(1).filter(|_| lookup.with_template), 0),
-            preferences: text(answers.last().filter(|_| lookup.user.is_some()), 0),
-        }))
+                attachment: text(row, 1),
+            }),
+        };
+        Ok(Loaded {
+            content,
+            template,
+            preferences,
+        })
     }
 
     pub async fn delete_content(&self, reference: &str) -> Result<()> {
-        self.unmetered(vec![statement(
-            "DELETE FROM content WHERE ref = $1",
-            [reference.into()],
-        )])
+        if let Some(objects) = &self.objects {
+            return objects.delete(reference).await;
+        }
+        self.unmetered(
+            self.sql
+                .delete
+                .iter()
+                .map(|sql| with_used(sql, vec![reference.into()]))
+                .collect(),
+        )
         .await?;
         Ok(())
     }
 
-    /// Empties the table between blocks, so that disk use does not grow with the run.
+    /// Empties the store between blocks, so that disk use does not grow with the run.
     pub async fn clear_content(&self) -> Result<()> {
-        self.unmetered(vec![statement("DELETE FROM content", [])])
-            .await?;
-        Ok(())
+        match (&self.objects, &self.sql.clear) {
+            (Some(objects), _) => objects.clear().await,
+            (None, Some(sql)) => self.database.script(sql).await,
+            (None, None) => Ok(()),
+        }
     }
 
-    /// Makes every client's content reads fail for a while.
+    /// Makes every client's reads of the standard content table fail for a while.
     pub async fn take_content_offline(&self, duration: Duration) -> Result<()> {
         self.database
             .script("ALTER TABLE content RENAME TO content_offline")
@@ -143,15 +223,24 @@ impl Store {
             .script("ALTER TABLE content_offline RENAME TO content")
             .await
     }
+
+    fn store_statement(&self, reference: &str, content: &Content) -> Statement {
+        with_used(
+            &self.sql.store,
+            vec![
+                reference.into(),
+                content.body.clone().into(),
+                content.attachment.clone().into(),
+            ],
+        )
+    }
 }
 
-fn put(reference: &str, content: &Content) -> Statement {
-    statement(
-        PUT,
-        [
-            reference.into(),
-            content.body.clone().into(),
-            content.attachment.clone().into(),
-        ],
-    )
+/// PostgreSQL refuses parameters past the last that the SQL uses.
+fn with_used(sql: &str, mut parameters: Vec<Cell>) -> Statement {
+    let last = ["$1", "$2", "$3"]
+        .iter()
+        .rposition(|parameter| sql.contains(parameter));
+    parameters.truncate(last.map_or(0, |last| last + 1));
+    statement(sql, parameters)
 }

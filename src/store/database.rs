@@ -59,9 +59,13 @@ pub trait Database: Send + Sync {
     }
 
     /// Scans so far of the arm's tables, other than audit tables, by any client. It is exact once
-    /// the workers have been stopped. `None` if the server does not count them.
-    async fn table_reads(&self) -> Result<Option<u64>> {
-        Ok(None)
+    /// the workers have been stopped.
+    async fn table_reads(&self) -> Result<u64> {
+        bail!("this database does not count reads")
+    }
+
+    fn counts_table_reads(&self) -> bool {
+        false
     }
 
     /// Deletes everything that [`create`] made.
@@ -85,8 +89,9 @@ pub struct ServerCounters {
 }
 
 impl ServerCounters {
-    pub fn since(&self, earlier: &Self) -> Self {
-        Self {
+    /// `None` if the counters were reset in between, as they are by a crash.
+    pub fn since(&self, earlier: &Self) -> Option<Self> {
+        (self.calls >= earlier.calls && self.blocks >= earlier.blocks).then(|| Self {
             source: self.source.clone(),
             calls: self
                 .calls
@@ -97,7 +102,7 @@ impl ServerCounters {
             wal_bytes: self.wal_bytes.saturating_sub(earlier.wal_bytes),
             busy_us: self.busy_us.saturating_sub(earlier.busy_us),
             connections: self.connections.max(earlier.connections),
-        }
+        })
     }
 
     pub fn plus(self, other: &Self) -> Self {

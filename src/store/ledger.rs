@@ -39,10 +39,13 @@ pub enum Disposition {
     Retried,
     Rejected,
     DeadLettered,
+    /// The contract would reject it, but is not enforced yet.
+    Observed,
 }
 
 impl Disposition {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
+        Self::Observed,
         Self::Sent,
         Self::AlreadyDone,
         Self::Retried,
@@ -52,6 +55,7 @@ impl Disposition {
 
     pub fn as_str(self) -> &'static str {
         match self {
+            Self::Observed => "observed",
             Self::Sent => "sent",
             Self::AlreadyDone => "already_done",
             Self::Retried => "retried",

@@ -3,6 +3,7 @@
 mod content;
 pub mod database;
 mod ledger;
+pub mod objects;
 mod sqlite;
 mod usage;
 
@@ -13,10 +14,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-pub use content::{Content, Loaded, Lookup};
+pub use content::{Content, ContentSql, Loaded, Lookup};
 use database::{Answer, Cell, Database, Statement};
 pub use ledger::{AuditRecord, Claim, Disposition};
-pub use usage::{Purpose, Usage, UsageByPurpose};
+use objects::{Moved, Objects};
+pub use usage::{Purpose, Usage, UsageByPurpose, add_usage};
 
 /// What the store needs from the scenario. The built-in worker gets a copy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,19 +26,28 @@ pub struct Settings {
     pub pool: usize,
     /// Added to every query on purpose, while it holds its connection.
     pub injected_delay: Duration,
+    pub sql: Option<ContentSql>,
 }
 
 pub struct Store {
     database: Box<dyn Database>,
+    objects: Option<Box<dyn Objects>>,
+    sql: ContentSql,
     settings: Settings,
     pool: Semaphore,
     usage: Mutex<UsageByPurpose>,
 }
 
 impl Store {
-    pub fn new(database: Box<dyn Database>, settings: Settings) -> Self {
+    pub fn new(
+        database: Box<dyn Database>,
+        objects: Option<Box<dyn Objects>>,
+        settings: Settings,
+    ) -> Self {
         Self {
             database,
+            objects,
+            sql: settings.sql.clone().unwrap_or_default(),
             pool: Semaphore::new(settings.pool),
             settings,
             usage: Mutex::default(),
@@ -55,6 +66,33 @@ impl Store {
 
     pub fn database(&self) -> &dyn Database {
         self.database.as_ref()
+    }
+
+    pub fn objects_url(&self) -> Option<String> {
+        self.objects.as_ref().map(|objects| objects.url())
+    }
+
+    /// Deletes the arm's tables and objects.
+    pub async fn remove(&self) -> Result<()> {
+        let objects = match &self.objects {
+            Some(objects) => objects.clear().await,
+            None => Ok(()),
+        };
+        self.database.remove().await.and(objects)
+    }
+
+    /// Counts a request to object storage, apart from the database's queries.
+    async fn counted<T>(&self, request: impl Future<Output = Result<(T, Moved)>>) -> Result<T> {
+        let started = Instant::now();
+        let (value, moved) = request.await?;
+        *self.usage.lock().entry(Purpose::Objects).or_default() += Usage {
+            queries: 1,
+            bytes_read: moved.read,
+            bytes_written: moved.written,
+            busy_us: started.elapsed().as_micros() as u64,
+            ..Usage::default()
+        };
+        Ok(value)
     }
 
     /// The work done since the last call.
@@ -121,5 +159,23 @@ fn statement(sql: &str, parameters: impl Into<Vec<Cell>>) -> Statement {
     Statement {
         sql: sql.into(),
         parameters: parameters.into(),
+    }
+}
+
+/// Repeats database work until it succeeds or `patience` runs out, to ride out a restart.
+pub async fn persist<T, Attempt>(patience: Duration, attempt: impl Fn() -> Attempt) -> Result<T>
+where
+    Attempt: Future<Output = Result<T>>,
+{
+    const PAUSE: Duration = Duration::from_millis(100);
+    let give_up = tokio::time::Instant::now() + patience;
+    loop {
+        match tokio::time::timeout_at(give_up, attempt()).await {
+            Err(_) => anyhow::bail!("the database did not answer in time"),
+            Ok(Err(_)) if tokio::time::Instant::now() + PAUSE * 2 < give_up => {
+                tokio::time::sleep(PAUSE).await
+            }
+            Ok(result) => return result,
+        }
     }
 }

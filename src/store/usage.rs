@@ -10,6 +10,8 @@ pub enum Purpose {
     Content,
     Ledger,
     Audit,
+    /// Requests to object storage, which are not the database's load.
+    Objects,
 }
 
 /// Bytes are those of the values bound and returned, not of the protocol or of pages.
@@ -26,13 +28,18 @@ pub struct Usage {
 
 impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
-        self.queries += other.queries;
-        self.rows += other.rows;
-        self.bytes_read += other.bytes_read;
-        self.bytes_written += other.bytes_written;
-        self.busy_us += other.busy_us;
-        self.pool_wait_us += other.pool_wait_us;
+        self.queries = self.queries.saturating_add(other.queries);
+        self.rows = self.rows.saturating_add(other.rows);
+        self.bytes_read = self.bytes_read.saturating_add(other.bytes_read);
+        self.bytes_written = self.bytes_written.saturating_add(other.bytes_written);
+        self.busy_us = self.busy_us.saturating_add(other.busy_us);
+        self.pool_wait_us = self.pool_wait_us.saturating_add(other.pool_wait_us);
     }
 }
 
 pub type UsageByPurpose = std::collections::BTreeMap<Purpose, Usage>;
+
+pub fn add_usage(total: &mut UsageByPurpose, more: &UsageByPurpose) {
+    more.iter()
+        .for_each(|(purpose, usage)| *total.entry(*purpose).or_default() += *usage);
+}

@@ -114,8 +114,16 @@ impl Queue for EmbeddedQueue {
         self.client.publish(key, &body).await
     }
 
-    async fn take_dead_letters(&self) -> Result<Option<Vec<DeadLetter>>> {
-        Ok(Some(self.state.storage.lock().take_dead_letters()?))
+    fn frame(&self, body: &[u8]) -> Option<Bytes> {
+        self.client.frame(body).ok()
+    }
+
+    async fn publish_frame(&self, key: &str, frame: super::Pieces) -> Result<String, PublishError> {
+        self.client.publish_frame(key, frame).await
+    }
+
+    async fn take_dead_letters(&self) -> Result<Vec<DeadLetter>> {
+        self.state.storage.lock().take_dead_letters()
     }
 
     async fn depth(&self) -> Result<Option<u64>> {

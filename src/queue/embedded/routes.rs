@@ -177,7 +177,14 @@ fn settle(shared: &Shared, request: wire::Settle, is_ack: bool) -> Result<Reply,
     {
         storage.delete(hold)?;
     } else if request.dead_letter == Some(true) {
-        storage.dead_letter(hold, code)?;
+        if state
+            .tap
+            .get()
+            .zip(job)
+            .is_none_or(|(tap, job)| tap.dead_lettering(job))
+        {
+            storage.dead_letter(hold, code)?;
+        }
     } else {
         let delay = request
             .delay_ms

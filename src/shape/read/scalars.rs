@@ -27,7 +27,8 @@ impl<'a> Reader<'a> {
             .iter()
             .filter(|pattern| pattern.is_exact)
             .count();
-        if exact_patterns < sources.len() || sources.len() + branch.values("format").count() > 1 {
+        if exact_patterns < sources.len() || sources.len() + usize::from(text.format.is_some()) > 1
+        {
             *unmodelled = unmodelled.take().or(branch.pointers("pattern").next());
         }
         text

@@ -1,5 +1,7 @@
 //! Plain HTTP on 127.0.0.1, for the embedded queue, the sink and the built-in worker.
 
+mod client;
+
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
@@ -9,20 +11,13 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
 use hyper::body::Incoming;
 use hyper::{Request, Response, StatusCode};
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::oneshot;
 
+pub use client::{Client, Pieces, whole};
+
 pub type Reply = Response<Full<Bytes>>;
-pub type HttpClient = hyper_util::client::legacy::Client<HttpConnector, Full<Bytes>>;
-
-pub fn client() -> HttpClient {
-    let mut connector = HttpConnector::new();
-    connector.set_nodelay(true);
-    hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(connector)
-}
-
 /// A listener with a thread of its own, so that other work cannot hold up its replies.
 /// It stops when dropped.
 pub struct Server {

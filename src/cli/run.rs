@@ -1,0 +1,88 @@
+use std::time::{Duration, SystemTime};
+
+use anyhow::Result;
+
+use super::experiment::Setup;
+use crate::history::{Mode, Shard};
+use crate::rig::Request;
+use crate::scenario::{Rate, Span};
+use crate::verdict::Verdict;
+
+/// Compare a scenario's arms under load, and write a report
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  queuelab run scenarios/reminders.toml --queue amqp://localhost --db postgres://localhost/test"
+)]
+pub struct Args {
+    /// Jobs a second, or burst, max (unpaced) or captured
+    #[arg(long, value_name = "N")]
+    rate: Option<Rate>,
+    /// Jobs in each block of each arm
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    messages: Option<u64>,
+    /// Blocks for each arm; under 6 give no interval
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    pairs: Option<u32>,
+    /// End with an undrained block of this length; --messages and --pairs drop the scenario's own
+    #[arg(long, value_name = "DURATION")]
+    hold: Option<Span>,
+    /// Keep the captured timing, this many times as fast
+    #[arg(long, value_name = "X", conflicts_with = "rate")]
+    speed: Option<f64>,
+    /// Run the baseline against a copy of itself, to see this machine's noise
+    #[arg(long, conflicts_with = "publish_only")]
+    calibrate: bool,
+    /// Publish with no worker, from requests built ahead
+    #[arg(long)]
+    publish_only: bool,
+    /// Run share I of N of the jobs and the rate, counting from 0
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
+    /// Keep fixed slots from this time on: RFC 3339, or Unix seconds
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    start_at: Option<SystemTime>,
+    #[command(flatten)]
+    setup: Setup,
+}
+
+pub fn parse_time(text: &str) -> Result<SystemTime, &'static str> {
+    let unix = text
+        .parse()
+        .ok()
+        .filter(|seconds| *seconds < 1e11)
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let dated = || {
+        chrono::DateTime::parse_from_rfc3339(text)
+            .ok()
+            .map(SystemTime::from)
+    };
+    unix.map(|since| SystemTime::UNIX_EPOCH + since)
+        .or_else(dated)
+        .ok_or("write it as 2026-12-25T18:00:00Z, or in Unix seconds")
+}
+
+pub fn execute(args: Args) -> Result<Verdict> {
+    let mut scenario = args.setup.scenario()?;
+    let load = &mut scenario.load;
+    load.rate = args
+        .rate
+        .or(args.speed.map(|_| Rate::Captured))
+        .unwrap_or(load.rate);
+    load.speed = args.speed.unwrap_or(load.speed);
+    load.messages = args.messages.unwrap_or(load.messages);
+    load.pairs = args.pairs.unwrap_or(load.pairs);
+    let is_resized =
+        args.messages.is_some() || args.pairs.is_some() || args.calibrate || args.publish_only;
+    load.hold = args.hold.or(load.hold.filter(|_| !is_resized));
+    let mode = match (args.calibrate, args.publish_only) {
+        (true, _) => Mode::Calibrate,
+        (_, true) => Mode::PublishOnly,
+        _ => Mode::Compare,
+    };
+    let request = Request {
+        shard: args.shard.unwrap_or_default(),
+        start_at: args.start_at,
+        ..args.setup.request(mode)
+    };
+    args.setup.conduct(scenario, request)
+}

@@ -1,0 +1,179 @@
+//! One arm's envelope: its contract, and the stencil for each piece of content.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::layout::{self, Layout};
+use super::serial::Form;
+use super::stencil::{Hole, Stencil, marked};
+use crate::contract::path::Pointer;
+use crate::contract::{Contract, Schema};
+use crate::scenario::Scenario;
+use crate::shape::{Format, Graph, Node, Shape};
+
+pub struct Design {
+    pub schema: Schema,
+    pub contract: Contract,
+    pub layout: Layout,
+    pub graph: Graph,
+    /// Values with marks in them, by pointer: the id first.
+    fields: Vec<(String, Value)>,
+    reference: Option<Value>,
+}
+
+/// One item in one arm.
+#[derive(Clone, Debug)]
+pub struct Envelope {
+    pub body: Stencil,
+    pub id: Stencil,
+    /// The name of the stored content, if this envelope refers to it.
+    pub reference: Option<Stencil>,
+    /// After the last wrapper.
+    pub bytes: u64,
+}
+
+impl Design {
+    pub fn load(scenario: &Scenario, index: usize) -> Result<Self> {
+        let arm = &scenario.arms[index];
+        if !arm.schema.is_file() {
+            let problem = format!(
+                "there is no file {}; paths are relative to the scenario",
+                arm.schema.display()
+            );
+            return Err(scenario.mistake(&format!("arm.{index}.schema"), problem));
+        }
+        let schema = Schema::load(&arm.schema)?;
+        let mut graph = Graph::read(&schema)?;
+        graph.keep_only_objects();
+        let given = |pointer: &str| {
+            arm.fields.get(pointer).map(|value| {
+                value
+                    .as_str()
+                    .map_or(value.clone(), |text| marked(text).into())
+            })
+        };
+        let unique = |key: &str, pointer: &str| match given(pointer) {
+            Some(value) if !Stencil::of_scalar(&value).has_serial() => Err(scenario.mistake(
+                &format!("arm.{index}.fields"),
+                format!("the {key} must differ between jobs; put {{serial}} in {pointer}"),
+            )),
+            given => Ok(given.unwrap_or_else(|| serial_for(node_at(&graph, pointer)))),
+        };
+        let mut fields = vec![(arm.id.clone(), unique("id", &arm.id)?)];
+        let others = arm
+            .fields
+            .keys()
+            .filter(|pointer| **pointer != arm.id && Some(*pointer) != arm.reference.as_ref());
+        fields.extend(others.filter_map(|pointer| Some((pointer.clone(), given(pointer)?))));
+        fields.extend(
+            scenario
+                .sink
+                .match_recipient
+                .clone()
+                .map(|pointer| (pointer, marked("{serial}@example.invalid").into())),
+        );
+        Ok(Self {
+            contract: Contract::accepting(
+                vec![schema.clone()],
+                arm.version_field.as_deref(),
+                scenario.transport().room(),
+            )?,
+            reference: arm
+                .reference
+                .as_ref()
+                .map(|pointer| unique("reference", pointer))
+                .transpose()?,
+            layout: Layout::of(arm),
+            schema,
+            graph,
+            fields,
+        })
+    }
+
+    /// Whether the inline field takes text, as opposed to JSON data.
+    pub fn carries_text(&self) -> bool {
+        self.layout.inline.first().is_none_or(|pointer| {
+            node_at(&self.graph, pointer).is_none_or(|node| node.text().is_some())
+        })
+    }
+
+    pub fn id_value(&self) -> &Value {
+        &self.fields[0].1
+    }
+
+    /// Writes the id and the scenario's own fields into a message.
+    pub fn stamp(&self, message: &mut Value) {
+        self.fields
+            .iter()
+            .for_each(|(pointer, value)| layout::set(message, pointer, value.clone()));
+    }
+
+    /// Makes a message refer to its content, and gives the reference.
+    pub fn refer(&self, message: &mut Value) -> Option<Stencil> {
+        let pointer = self.layout.reference.as_ref()?;
+        let carried = self.layout.inline.iter().chain(&self.layout.attachment);
+        carried.for_each(|pointer| layout::remove(message, pointer));
+        if *pointer != self.layout.id {
+            layout::set(message, pointer, self.reference.clone()?);
+        }
+        message.pointer(pointer).map(Stencil::of_scalar)
+    }
+
+    /// Makes a message carry its content.
+    pub fn carry(&self, message: &mut Value, content: Value, has_attachment: bool) {
+        if let Some(pointer) = self
+            .layout
+            .reference
+            .as_ref()
+            .filter(|pointer| **pointer != self.layout.id)
+        {
+            layout::remove(message, pointer);
+        }
+        self.layout
+            .inline
+            .iter()
+            .take(1)
+            .for_each(|pointer| layout::set(message, pointer, content.clone()));
+        match &self.layout.attachment {
+            Some(pointer) if has_attachment => {
+                layout::set(message, pointer, Hole::Attachment.mark().into())
+            }
+            Some(pointer) => layout::remove(message, pointer),
+            None => {}
+        }
+    }
+}
+
+pub fn node_at<'a>(graph: &'a Graph, pointer: &str) -> Option<&'a Node> {
+    graph
+        .declared_at(Pointer::new(pointer).keys())
+        .map(|id| graph.node(id))
+}
+
+/// A marked value that suits the field's type, format and least length.
+fn serial_for(node: Option<&Node>) -> Value {
+    let is_number = node.is_some_and(|node| {
+        node.shapes
+            .iter()
+            .any(|shape| matches!(shape, Shape::Number(_)))
+    });
+    let template = match node.and_then(Node::text) {
+        None if is_number => return Hole::Number.mark().into(),
+        Some(text) if text.format == Some(Format::Uuid) => "{uuid}".to_owned(),
+        Some(text) if text.format == Some(Format::Email) => "{serial}@example.invalid".to_owned(),
+        Some(text) if text.format == Some(Format::Uri) => {
+            "https://example.invalid/{serial}".to_owned()
+        }
+        Some(text) => padded_serial(text.min.min(1024) as usize),
+        None => padded_serial(0),
+    };
+    marked(&template).into()
+}
+
+/// A template whose values have `length` characters, or the fewest that a serial needs.
+pub fn padded_serial(length: usize) -> String {
+    format!(
+        "{{serial}}{}",
+        "x".repeat(length.saturating_sub(Form::Short.len()))
+    )
+}

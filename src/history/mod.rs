@@ -1,0 +1,14 @@
+//! The raw events of a run, stored before anything is concluded from them.
+
+mod event;
+mod manifest;
+mod reader;
+mod recorder;
+
+pub use event::{Block, BlockEnd, DeadLetter, End, Event, Offer, Phase, Sent, Stop};
+pub use manifest::{ArmManifest, Manifest, Mode, Shard};
+pub use reader::History;
+pub use recorder::{Recorder, new_folder};
+
+pub const FORMAT: u32 = 1;
+const FILE: &str = "history.jsonl";

@@ -1,0 +1,138 @@
+//! Reading a history, including one that a kill cut short.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::{Event, FILE, FORMAT, Manifest, Shard};
+use crate::input::mistake;
+
+const LONGEST_LINE: u64 = 4 << 20;
+
+pub struct History {
+    pub folder: PathBuf,
+    pub manifest: Manifest,
+    path: PathBuf,
+}
+
+impl History {
+    /// Opens a run folder. Its history may have been gzipped.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let Some(path) = [FILE, "history.jsonl.gz"]
+            .iter()
+            .map(|name| folder.join(name))
+            .find(|path| path.is_file())
+        else {
+            bail!(
+                "{} holds no {FILE}; give a folder that `queuelab run` or `verify` wrote",
+                folder.display()
+            );
+        };
+        let first = lines(&path, b"")?.next().transpose()?;
+        let Some((_, Event::Manifest(manifest))) = first else {
+            return Err(mistake(
+                &path,
+                1,
+                "the run ended before it recorded anything, or this is not a history",
+            ));
+        };
+        if manifest.format > FORMAT {
+            return Err(mistake(
+                &path,
+                1,
+                format!(
+                    "format {} is from a newer queuelab; upgrade to read it",
+                    manifest.format
+                ),
+            ));
+        }
+        if manifest.arms.is_empty()
+            || manifest.shard.index >= manifest.shard.count
+            || manifest.shard.count > Shard::MOST
+        {
+            return Err(mistake(
+                &path,
+                1,
+                "the manifest is damaged; restore the file from a copy",
+            ));
+        }
+        Ok(Self {
+            folder: folder.to_owned(),
+            manifest: *manifest,
+            path,
+        })
+    }
+
+    /// Gives each event after the manifest to `take`, which answers whether it makes sense.
+    pub fn replay(&self, mut take: impl FnMut(Event) -> bool) -> Result<()> {
+        for line in lines(&self.path, b"")?.skip(1) {
+            let (number, event) = line?;
+            if !take(event) {
+                return Err(mistake(
+                    &self.path,
+                    number,
+                    "this event does not fit those before it; restore the file from a copy",
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// Only the audit's events, without the cost of parsing the rest.
+    pub fn replay_audit(&self, mut take: impl FnMut(Event)) -> Result<()> {
+        lines(&self.path, b"{\"audit\"")?.try_for_each(|line| line.map(|(_, event)| take(event)))
+    }
+}
+
+fn lines(
+    path: &Path,
+    prefix: &'static [u8],
+) -> Result<impl Iterator<Item = Result<(usize, Event)>>> {
+    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+    let is_gzip = path.extension().is_some_and(|extension| extension == "gz");
+    let source: Box<dyn Read> = if is_gzip {
+        Box::new(flate2::read::MultiGzDecoder::new(file))
+    } else {
+        Box::new(file)
+    };
+    let mut reader = BufReader::with_capacity(1 << 16, source);
+    let (mut line, mut number) = (Vec::new(), 0);
+    Ok(std::iter::from_fn(move || {
+        loop {
+            line.clear();
+            number += 1;
+            if let Err(error) = reader
+                .by_ref()
+                .take(LONGEST_LINE)
+                .read_until(b'\n', &mut line)
+            {
+                return Some(Err(mistake(
+                    path,
+                    number,
+                    format!("cannot be read: {error}"),
+                )));
+            }
+            let is_last = !line.ends_with(b"\n") && (line.len() as u64) < LONGEST_LINE;
+            let text = line
+                .strip_prefix(b"\xEF\xBB\xBF")
+                .unwrap_or(&line)
+                .trim_ascii();
+            if !is_last && !text.starts_with(prefix) {
+                continue;
+            }
+            return match serde_json::from_slice(text) {
+                Ok(event) => Some(Ok((number, event))),
+                // A kill can cut the last line short.
+                Err(_) if is_last => None,
+                Err(_) if text.is_empty() => continue,
+                Err(_) => Some(Err(mistake(
+                    path,
+                    number,
+                    "this is not an event of a history, in UTF-8; restore the file from a copy",
+                ))),
+            };
+        }
+    }))
+}

@@ -1,0 +1,130 @@
+//! Writing a history without holding up whatever is being timed.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, bail};
+use parking_lot::Mutex;
+
+use super::{Event, FILE};
+
+/// The most that a kill can lose.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
+
+/// The clock and the history of one run. Events gather in memory, and a thread writes them.
+pub struct Recorder {
+    start: Instant,
+    pending: Mutex<Vec<u8>>,
+    file: Mutex<File>,
+    path: PathBuf,
+    failure: OnceLock<String>,
+}
+
+impl Recorder {
+    pub fn create(folder: &Path) -> Result<Arc<Self>> {
+        let path = folder.join(FILE);
+        let file =
+            File::create_new(&path).with_context(|| format!("cannot create {}", path.display()))?;
+        let recorder = Arc::new(Self {
+            start: Instant::now(),
+            pending: Mutex::default(),
+            file: Mutex::new(file),
+            path,
+            failure: OnceLock::new(),
+        });
+        let weak = Arc::downgrade(&recorder);
+        std::thread::Builder::new()
+            .name("history".into())
+            .spawn(move || {
+                while weak
+                    .upgrade()
+                    .is_some_and(|recorder| recorder.flush().is_ok())
+                {
+                    std::thread::sleep(FLUSH_INTERVAL);
+                }
+            })?;
+        Ok(recorder)
+    }
+
+    pub fn now(&self) -> u64 {
+        self.time_of(Instant::now())
+    }
+
+    pub fn time_of(&self, instant: Instant) -> u64 {
+        instant.saturating_duration_since(self.start).as_micros() as u64
+    }
+
+    pub fn record(&self, event: Event) {
+        if self.failure.get().is_none() {
+            let mut pending = self.pending.lock();
+            serde_json::to_writer(&mut *pending, &event).expect("events have only string keys");
+            pending.push(b'\n');
+        }
+    }
+
+    /// Fails from the first write that failed onward, so that a history never has a gap.
+    pub fn flush(&self) -> Result<()> {
+        let mut file = self.file.lock();
+        let lines = {
+            let mut pending = self.pending.lock();
+            let capacity = pending.len();
+            std::mem::replace(&mut *pending, Vec::with_capacity(capacity))
+        };
+        if self.failure.get().is_none()
+            && let Err(error) = file.write_all(&lines)
+        {
+            self.failure.get_or_init(|| error.to_string());
+        }
+        self.health()
+    }
+
+    pub fn health(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |error| {
+            bail!("cannot write {}: {error}", self.path.display())
+        })
+    }
+
+    /// Removes the history of a run that never began.
+    pub fn discard(&self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// Makes the folder for a run: `chosen` if it is new or empty, or else a dated one under `reports`.
+pub fn new_folder(chosen: Option<&Path>, prefix: &str) -> Result<PathBuf> {
+    let cannot = |folder: &Path| {
+        format!(
+            "cannot create {}; choose another place with --out",
+            folder.display()
+        )
+    };
+    if let Some(folder) = chosen {
+        if fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some()) {
+            bail!(
+                "{} is not empty, and a run never overwrites; choose a new folder with --out",
+                folder.display()
+            );
+        }
+        fs::create_dir_all(folder).with_context(|| cannot(folder))?;
+        return Ok(folder.to_owned());
+    }
+    let stamp = chrono::DateTime::<chrono::Utc>::from(SystemTime::now()).format("%Y%m%d-%H%M%S");
+    let reports = Path::new("reports");
+    fs::create_dir_all(reports).with_context(|| cannot(reports))?;
+    let mut folder = reports.join(format!("{prefix}-{stamp}"));
+    for copy in 2.. {
+        match fs::create_dir(&folder) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                folder = reports.join(format!("{prefix}-{stamp}-{copy}"))
+            }
+            made => {
+                made.with_context(|| cannot(&folder))?;
+                break;
+            }
+        }
+    }
+    Ok(folder)
+}

@@ -1,0 +1,184 @@
+//! Setting up queues, stores, sinks and workers, running a plan on them, and taking them down.
+//! It records what happens, and concludes nothing.
+
+mod block;
+mod describe;
+mod drain;
+mod faults;
+mod plan;
+mod prepared;
+mod producer;
+mod program;
+mod sink;
+mod station;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
+
+pub use plan::{Plan, Request, Sweep};
+
+use crate::history::{End, Event, Recorder, Stop};
+use crate::safety::redact;
+use crate::{load, queue};
+use program::Program;
+use station::Station;
+
+/// A wrong address or password is reported within this time.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(8);
+const CLEANUP_PATIENCE: Duration = Duration::from_secs(20);
+
+/// Tells the user how the run is going.
+pub trait Progress {
+    fn planned(&self, blocks: u64, estimate: Option<Duration>);
+    fn block_done(&self);
+    fn warn(&self, text: &str);
+}
+
+/// Runs the plan and writes its history in `folder`. It fails only if no load was offered.
+pub fn run(
+    plan: Plan,
+    folder: &Path,
+    resolved_scenario: &str,
+    progress: &dyn Progress,
+) -> Result<()> {
+    // Claimed first, so that goose cannot turn SIGINT into its own kill switch.
+    let _ = ctrlc::set_handler(|| {});
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcome = runtime.block_on(conduct(Arc::new(plan), folder, resolved_scenario, progress));
+    runtime.shutdown_background();
+    outcome.map_err(|error| anyhow!(redact(&format!("{error:#}"))))
+}
+
+async fn conduct(
+    plan: Arc<Plan>,
+    folder: &Path,
+    resolved_scenario: &str,
+    progress: &dyn Progress,
+) -> Result<()> {
+    let interrupted = interruption()?;
+    let scratch = tempfile::Builder::new()
+        .prefix("queuelab-")
+        .tempdir()
+        .context("cannot make a temporary folder; set TMPDIR")?;
+    let settings = plan.queue_settings();
+    let broker = connecting(
+        "queue",
+        &settings.url,
+        queue::connect(&settings, scratch.path(), plan.request.allow_remote),
+    )
+    .await?;
+    let recorder = Recorder::create(folder)?;
+    let mut stations = Vec::new();
+    let mut has_begun = false;
+    let scenario_file = folder.join("scenario.toml");
+    let outcome = async {
+        crate::report::save(&scenario_file, resolved_scenario)?;
+        for lane in 0..plan.lanes.len() {
+            stations.push(
+                Station::open(
+                    &plan,
+                    lane,
+                    broker.as_ref(),
+                    &recorder,
+                    scratch.path(),
+                    folder,
+                )
+                .await?,
+            );
+        }
+        recorder.record(Event::Manifest(Box::new(describe::manifest(
+            &plan,
+            broker.as_ref(),
+            &stations,
+        ))));
+        let (users, attack) = load::attack(plan.scenario.load.users)?;
+        let mut program = Program::new(&plan, &stations, &users, &recorder, progress);
+        let stopped = tokio::select! {
+            stopped = program.run() => stopped,
+            () = interrupted => Ok(Some(Stop::Interrupted)),
+            ended = attack => ended.and(Err(anyhow!("goose ended early"))),
+        };
+        has_begun = program.has_begun;
+        stopped
+    };
+    let stopped = outcome.await;
+    for station in &stations {
+        if let Err(error) = timeout(CLEANUP_PATIENCE, station.close())
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("the server did not answer")))
+        {
+            progress.warn(&redact(&format!(
+                "could not remove the queues and tables named {}: {error:#}",
+                station.name
+            )));
+        }
+    }
+    if !has_begun {
+        recorder.discard();
+        let _ = std::fs::remove_file(&scenario_file);
+        stopped?;
+        bail!("interrupted before any load");
+    }
+    let stopped = stopped.unwrap_or_else(|error| Some(Stop::Error(redact(&format!("{error:#}")))));
+    recorder.record(Event::End(End {
+        at: recorder.now(),
+        stopped,
+        peak_memory_bytes: peak_memory_bytes(),
+    }));
+    if let Err(error) = recorder.flush() {
+        progress.warn(&format!("{error:#}; the report covers what was written"));
+    }
+    Ok(())
+}
+
+/// Bounds a first connection, and names the server without its secrets.
+async fn connecting<T>(
+    what: &str,
+    url: &str,
+    attempt: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let outcome = timeout(CONNECT_PATIENCE, attempt)
+        .await
+        .unwrap_or_else(|_| {
+            Err(anyhow!(
+                "no answer in {CONNECT_PATIENCE:?}; check the host and port"
+            ))
+        });
+    outcome.with_context(|| format!("cannot use the {what} at {}", redact(url)))
+}
+
+/// Listens from now on, so that a signal during setup is not missed.
+fn interruption() -> Result<impl Future<Output = ()>> {
+    let [mut interrupt, mut terminate, mut hangup] = [
+        signal(SignalKind::interrupt())?,
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::hangup())?,
+    ];
+    Ok(async move {
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    })
+}
+
+fn cpu_us() -> u64 {
+    getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| {
+        (usage.user_time() + usage.system_time()).num_microseconds() as u64
+    })
+}
+
+fn peak_memory_bytes() -> u64 {
+    let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
+    getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss() as u64 * unit)
+}

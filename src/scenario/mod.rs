@@ -1,0 +1,379 @@
+//! The scenario file as checked types. The doc comments here are also its JSON Schema's help text.
+
+mod check;
+mod file;
+mod rollout;
+mod values;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use file::Origin;
+pub use rollout::{Retention, Stage};
+pub use values::{Compare, FaultKind, OneOrMany, Rate, Size, Span};
+
+use crate::queue::rest::RestApi;
+use crate::size::{Encoder, Extras, Limit, Transport, Wrappers};
+use crate::units::Share;
+
+/// A queuelab experiment. Paths are relative to this file.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scenario {
+    /// The heading of its reports.
+    pub title: Option<String>,
+    pub load: Load,
+    pub queue: Queue,
+    pub database: Database,
+    pub content: Content,
+    /// The envelope designs. The first is the baseline.
+    #[serde(rename = "arm")]
+    pub arms: Vec<Arm>,
+    pub worker: Worker,
+    pub sink: Sink,
+    pub faults: Faults,
+    pub decide: Decide,
+    /// The steps of a rollout. With these, `run` rehearses them and does not compare arms.
+    #[serde(rename = "stage", skip_serializing_if = "Vec::is_empty")]
+    pub stages: Vec<Stage>,
+    pub retention: Option<Retention>,
+    #[serde(skip)]
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Load {
+    /// Jobs a second, or "burst" (all due at once), "max" (unpaced) or "captured".
+    pub rate: Rate,
+    /// Jobs in each block.
+    pub messages: u64,
+    /// Blocks for each arm.
+    pub pairs: u32,
+    pub seed: u64,
+    /// Jobs for each arm before timing starts.
+    pub warmup: u64,
+    /// Publishes under way at once.
+    pub users: usize,
+    /// The longest wait for a block's jobs after the last one is published.
+    pub drain: Span,
+    /// Multiplies the pace of captured timing.
+    pub speed: f64,
+    /// One more undrained block of this length, to show that the rate is held.
+    pub hold: Option<Span>,
+    /// With --start-at, the time left after each block for its drain.
+    pub slack: Span,
+}
+
+impl Load {
+    pub fn hold_jobs(&self) -> u64 {
+        match (self.rate, self.hold) {
+            (Rate::PerSecond(rate), Some(hold)) => (rate * hold.0.as_secs_f64()).ceil() as u64,
+            _ => 0,
+        }
+    }
+}
+
+impl Default for Load {
+    fn default() -> Self {
+        Self {
+            rate: Rate::PerSecond(400.0),
+            messages: 1000,
+            pairs: 20,
+            seed: 1,
+            warmup: 200,
+            users: 32,
+            drain: Span::seconds(30),
+            speed: 1.0,
+            hold: None,
+            slack: Span::seconds(2),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Queue {
+    pub url: String,
+    /// A size, or a name from `queuelab limits`.
+    #[schemars(with = "Size")]
+    pub limit: Limit,
+    /// The producer's serialiser.
+    #[schemars(with = "String")]
+    pub encoder: Encoder,
+    /// Wrappers, innermost first.
+    #[schemars(with = "Vec<String>")]
+    pub wrap: Wrappers,
+    /// Bytes kept free for attributes and tracing.
+    pub reserve: Size,
+    /// How long a received message stays hidden.
+    pub visibility: Span,
+    /// Receives before a message is dead-lettered.
+    pub max_receives: u32,
+    /// Says in reports that the server is an imitation, and of what kind.
+    pub imitation: Option<String>,
+    /// The routes of an HTTP queue that has its own.
+    pub rest: Option<RestApi>,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self {
+            url: "embedded:".into(),
+            limit: Limit::default(),
+            encoder: Encoder::default(),
+            wrap: Wrappers::default(),
+            reserve: Size(0),
+            visibility: Span::seconds(5),
+            max_receives: 5,
+            imitation: None,
+            rest: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Database {
+    pub url: String,
+    /// Connections for the producer, and for each built-in worker process.
+    pub pool: usize,
+    /// A delay added to every query on purpose. Reports label it.
+    pub inject_delay: Option<Span>,
+    /// Keeps content in S3-compatible storage: s3://BUCKET?endpoint=URL.
+    pub objects: Option<String>,
+    /// Your own tables and queries for content.
+    pub sql: Option<crate::store::ContentSql>,
+    /// For `verify`: a query with one row, its message id, for each rejection that your worker audited.
+    pub audit_query: Option<String>,
+}
+
+impl Default for Database {
+    fn default() -> Self {
+        Self {
+            url: "embedded:".into(),
+            pool: 8,
+            inject_delay: None,
+            objects: None,
+            sql: None,
+            audit_query: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Content {
+    /// Text with {{ content }}, and {{ name }} for each preference.
+    pub template: Option<PathBuf>,
+    /// The values that users' preferences take.
+    pub preferences: BTreeMap<String, Vec<String>>,
+    pub size: Sizes,
+    /// The share of jobs planted over the limit. As many are planted at it and one byte under.
+    #[schemars(with = "String")]
+    pub oversize: Share,
+    /// The share of jobs with an attachment.
+    #[schemars(with = "String")]
+    pub attachments: Share,
+    pub stored: Stored,
+    /// A sample of JSON content, whose lists are grown to size.
+    pub shape: Option<PathBuf>,
+    /// Your own content, one line for each job.
+    pub file: Option<PathBuf>,
+    /// Captured messages to replay.
+    pub capture: Option<PathBuf>,
+}
+
+/// A log-normal spread of content sizes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Sizes {
+    pub p50: Size,
+    pub p95: Size,
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self {
+            p50: Size(12 << 10),
+            p95: Size(120 << 10),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Stored {
+    /// Already in the database when the job is due.
+    #[default]
+    InAdvance,
+    /// A claim check: the producer writes it, and the write is timed.
+    ByProducer,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Arm {
+    pub name: String,
+    pub schema: PathBuf,
+    /// Where the job's id goes, as a JSON Pointer.
+    pub id: String,
+    /// Where the content goes. For a capture, one or more heavy fields, or "" for all but the id.
+    pub inline: Option<OneOrMany<String>>,
+    /// Where the content's reference goes. With `inline` too, the arm is a hybrid.
+    pub reference: Option<String>,
+    /// The most bytes that a hybrid sends inline. By default, the limit less the headroom.
+    pub switch_at: Option<Size>,
+    /// Where an inline attachment goes.
+    pub attachment: Option<String>,
+    /// Where the user's id is, by which preferences are loaded.
+    pub user: Option<String>,
+    /// A field that joins the id in the idempotency key.
+    pub key: Option<String>,
+    /// Where the version is, if not in schema_version.
+    pub version_field: Option<String>,
+    /// Set values by pointer. In a string, {serial}, {digits} or {uuid} is unique to the job.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub fields: BTreeMap<String, serde_json::Value>,
+    /// A delay added to each of this arm's jobs on purpose. Reports label it.
+    pub inject_delay: Option<Span>,
+    /// A worker command for this arm alone.
+    pub worker: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Worker {
+    /// Your own worker, started with `sh -c`. Without it, the built-in one runs.
+    pub command: Option<String>,
+    /// Copies for each arm: by default 1, and 2 in `verify`.
+    pub processes: Option<usize>,
+    /// Jobs at once in each process.
+    pub concurrency: usize,
+    /// The longest wait for the first job to reach the sink.
+    pub startup: Span,
+}
+
+impl Default for Worker {
+    fn default() -> Self {
+        Self {
+            command: None,
+            processes: None,
+            concurrency: 16,
+            startup: Span::seconds(20),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Sink {
+    /// The provider honours idempotency keys.
+    pub idempotent: bool,
+    /// For your own worker: true compares what the arms sent, and a pointer compares one field of it.
+    pub compare: Compare,
+    /// Look for the job's id in this header alone.
+    pub match_header: Option<String>,
+    /// Look for the job's id at this pointer of a JSON body alone.
+    pub match_pointer: Option<String>,
+    /// The envelope field that gets an address unique to the job, by which sends are matched.
+    pub match_recipient: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Faults {
+    /// By default none in `run`, and all in `verify`.
+    pub kinds: Option<Vec<FaultKind>>,
+    /// The share of jobs for each kind that touches one job.
+    #[schemars(with = "String")]
+    pub share: Share,
+    /// How often in a block each kill, stall or outage happens.
+    pub times: u64,
+}
+
+impl Default for Faults {
+    fn default() -> Self {
+        Self {
+            kinds: None,
+            share: Share::per_mille(5),
+            times: 2,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Decide {
+    /// The share of the limit that the largest message must leave free.
+    #[schemars(with = "String")]
+    pub headroom: Share,
+    /// The target for p95 delay.
+    pub p95: Option<Span>,
+    /// The most that p95 delay may be, as a multiple of the baseline's.
+    pub p95_ratio: Option<f64>,
+    /// The time within which each burst must complete.
+    pub deadline: Option<Span>,
+    pub db_queries_per_message: Option<f64>,
+}
+
+impl Default for Decide {
+    fn default() -> Self {
+        Self {
+            headroom: Share::DEFAULT_HEADROOM,
+            p95: None,
+            p95_ratio: None,
+            deadline: None,
+            db_queries_per_message: None,
+        }
+    }
+}
+
+impl Scenario {
+    pub fn transport(&self) -> Transport {
+        Transport {
+            encoder: self.queue.encoder,
+            wrappers: self.queue.wrap.clone(),
+            limit: self.queue.limit,
+            extras: Extras {
+                reserved_bytes: self.queue.reserve.0,
+                ..Extras::default()
+            },
+        }
+    }
+
+    /// The largest message that leaves the headroom.
+    pub fn budget(&self) -> u64 {
+        self.decide
+            .headroom
+            .budget(self.queue.limit.bytes())
+            .saturating_sub(self.transport().overhead())
+    }
+
+    pub fn worker_command(&self, arm: usize) -> Option<&str> {
+        self.arms[arm]
+            .worker
+            .as_deref()
+            .or(self.worker.command.as_deref())
+    }
+
+    pub fn arm_named(&self, name: &str) -> anyhow::Result<usize> {
+        let names = || self.arms.iter().map(|arm| arm.name.as_str());
+        let unknown = || {
+            anyhow::anyhow!(
+                "there is no arm named `{name}`; the arms are {}",
+                names().collect::<Vec<_>>().join(", ")
+            )
+        };
+        names().position(|known| known == name).ok_or_else(unknown)
+    }
+}
+
+impl Arm {
+    pub fn inline_pointers(&self) -> &[String] {
+        self.inline.as_ref().map_or(&[], OneOrMany::as_slice)
+    }
+}
