@@ -24,6 +24,7 @@ mod safety;
 mod scenario;
 mod shadow;
 mod shape;
+mod signals;
 mod size;
 mod store;
 mod units;

@@ -6,6 +6,7 @@ mod detect;
 mod documents;
 mod dumps;
 mod format;
+mod listener;
 mod raw;
 mod record;
 mod scan;
@@ -19,6 +20,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result, bail};
 
 pub use format::Format;
+pub use listener::Listener;
 pub use record::{Attribute, Condition, Record, Source, Wrapping};
 pub use unwrap::{Layer, unwrap};
 
@@ -28,6 +30,10 @@ use dumps::Decoder;
 
 /// A record larger than this is counted and refused, never held in memory.
 pub const MAX_RECORD_BYTES: usize = 32 << 20;
+
+pub const DUMP_CAVEAT: &str = "A dump from a broker cannot hold the messages that the broker refused. To see those, record bodies before publishing.";
+pub const REBUILT_CAVEAT: &str =
+    "The dump kept only parsed JSON, so those sizes are rebuilt with the node encoder.";
 
 /// How to read a capture. The defaults read every known format.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -45,6 +51,26 @@ pub struct Options {
     /// Read only this Celery task, BullMQ job name or Temporal workflow, activity or signal
     #[arg(long, value_name = "NAME")]
     pub task: Option<String>,
+}
+
+impl Options {
+    /// The words that would give these options on a command line.
+    pub fn flags(&self) -> Vec<String> {
+        fn name(value: &impl clap::ValueEnum) -> Option<String> {
+            Some(value.to_possible_value()?.get_name().to_owned())
+        }
+        let named = [
+            ("format", self.format.as_ref().and_then(name)),
+            ("body", self.body.clone()),
+            ("task", self.task.clone()),
+        ];
+        let layers = self.unwrap.iter().map(|layer| ("unwrap", name(layer)));
+        named
+            .into_iter()
+            .chain(layers)
+            .filter_map(|(flag, value)| Some(format!("--{flag}={}", value?)))
+            .collect()
+    }
 }
 
 /// Counts of the entries that were passed over, by reason. Clones share the counts.
@@ -215,7 +241,3 @@ impl Reader {
 
 #[cfg(test)]
 mod tests;
-
-pub const DUMP_CAVEAT: &str = "A dump from a broker cannot hold the messages that the broker refused. To see those, record bodies before publishing.";
-pub const REBUILT_CAVEAT: &str =
-    "The dump kept only parsed JSON, so those sizes are rebuilt with the node encoder.";

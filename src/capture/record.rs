@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::Format;
 use super::buffer::{Frame, Piece};
+use crate::size::{Limit, Transport};
 
 /// The file that records come from.
 #[derive(Debug)]
@@ -75,9 +76,45 @@ pub struct Attribute {
     pub value: Vec<u8>,
 }
 
+/// A record as a broker would get it.
+pub struct Travelling {
+    /// After the last wrapper.
+    pub bytes: u64,
+    /// With its attributes.
+    pub counted_bytes: u64,
+    pub has_forbidden_character: bool,
+}
+
 impl Record {
+    /// `None` if the capture holds too little of the body to tell its size.
+    pub fn travelling(&self, transport: &Transport, re_encode: bool) -> Option<Travelling> {
+        let is_counted_as_it_is = transport.wrappers.is_empty() && !re_encode;
+        if !(self.is_whole() || self.is_sized() && is_counted_as_it_is) {
+            return None;
+        }
+        let parsed = re_encode
+            .then(|| serde_json::from_slice(&self.body).ok())
+            .flatten();
+        let re_encoded = parsed.map(|value| transport.encoder.encode(&value));
+        let wrapped = transport.wrappers.wrap(
+            re_encoded.as_deref().unwrap_or(&self.body),
+            transport.encoder,
+        );
+        let bytes = if is_counted_as_it_is {
+            self.bytes
+        } else {
+            wrapped.len() as u64
+        };
+        Some(Travelling {
+            bytes,
+            counted_bytes: bytes + self.attribute_bytes(transport.limit),
+            has_forbidden_character: self.is_whole()
+                && transport.limit.forbidden_character(&wrapped).is_some(),
+        })
+    }
+
     /// What its attributes add toward a named broker's limit. A bare size is for the body alone.
-    pub fn attribute_bytes(&self, limit: crate::size::Limit) -> u64 {
+    fn attribute_bytes(&self, limit: Limit) -> u64 {
         if self.attributes.is_empty() || limit.broker().is_none() {
             return 0;
         }

@@ -93,29 +93,12 @@ impl Seen {
         let sizes = capture
             .map_while(|record| record.map_err(|error| failure = Some(error)).ok())
             .filter_map(|record| {
-                let is_counted_as_it_is = transport.wrappers.is_empty() && !rule.has_encoder;
-                if !record.is_whole() && !(record.is_sized() && is_counted_as_it_is) {
+                let Some(travelling) = record.travelling(transport, rule.has_encoder) else {
                     found.unsized_records += 1;
                     return None;
-                }
-                let parsed = rule
-                    .has_encoder
-                    .then(|| serde_json::from_slice(&record.body).ok())
-                    .flatten();
-                let re_encoded = parsed.map(|value| transport.encoder.encode(&value));
-                let travelling = transport.wrappers.wrap(
-                    re_encoded.as_deref().unwrap_or(&record.body),
-                    transport.encoder,
-                );
-                let body_bytes = if is_counted_as_it_is {
-                    record.bytes
-                } else {
-                    travelling.len() as u64
                 };
-                let bytes = body_bytes + record.attribute_bytes(transport.limit);
-                found.forbidden_character += u64::from(
-                    record.is_whole() && transport.limit.forbidden_character(&travelling).is_some(),
-                );
+                let bytes = travelling.counted_bytes;
+                found.forbidden_character += u64::from(travelling.has_forbidden_character);
                 is_dump |= record.source.format.is_broker_dump();
                 is_rebuilt |=
                     record.condition == crate::capture::Condition::Rebuilt && !rule.has_encoder;

@@ -1,1 +1,35 @@
-//! init
+//! The files that start a project: a shipped example, or a scenario fitted to a capture.
+
+mod examples;
+mod outline;
+mod proposal;
+mod survey;
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+
+pub use examples::Example;
+pub use proposal::{INLINE_SCHEMA, Proposal, SCENARIO};
+pub use survey::Survey;
+
+/// Writes all of the files or, if one would replace different contents, none.
+pub fn write(folder: &Path, files: &[(&str, String)], replace: bool) -> Result<()> {
+    for (name, contents) in files {
+        let path = folder.join(name);
+        if !replace && std::fs::read(&path).is_ok_and(|existing| existing != contents.as_bytes()) {
+            bail!(
+                "{} exists; add --force to replace it, or choose another folder with --out",
+                path.display()
+            );
+        }
+    }
+    for (name, contents) in files {
+        let path = folder.join(name);
+        let parent = path.parent().unwrap_or(folder);
+        std::fs::create_dir_all(parent)
+            .with_context(|| format!("cannot create {}", parent.display()))?;
+        crate::report::save(&path, contents)?;
+    }
+    Ok(())
+}

@@ -24,7 +24,7 @@ impl log::Log for Silence {
     fn flush(&self) {}
 }
 
-/// The users, and the attack that runs them until they are dropped.
+/// The users, and the attack that runs them until it is dropped.
 pub fn attack(count: usize) -> Result<(Users, impl Future<Output = Result<()>>)> {
     let _ = log::set_logger(&Silence);
     let mut configuration = GooseConfiguration::default();
@@ -32,7 +32,6 @@ pub fn attack(count: usize) -> Result<(Users, impl Future<Output = Result<()>>)>
     configuration.host = Some("http://127.0.0.1".into());
     configuration.users = Some(count);
     configuration.increase_rate = Some("100000".into());
-    configuration.iterations = Some(1);
     configuration.no_telnet = true;
     configuration.no_websocket = true;
     // Its timings are whole milliseconds from the actual send; the history keeps the true ones.
@@ -54,7 +53,8 @@ pub fn attack(count: usize) -> Result<(Users, impl Future<Output = Result<()>>)>
             while let Ok(ticket) = tickets.recv_async().await {
                 ticket.serve().await;
             }
-            Ok(())
+            // Counting iterations would make goose print to standard output, so this one never ends.
+            std::future::pending().await
         })
     }));
     let attack = GooseAttack::initialize_with_config(configuration)?

@@ -18,12 +18,15 @@ use tokio::sync::oneshot;
 pub use client::{Client, Pieces, whole};
 
 pub type Reply = Response<Full<Bytes>>;
+
 /// A listener with a thread of its own, so that other work cannot hold up its replies.
 /// It stops when dropped.
 pub struct Server {
     pub address: SocketAddr,
     _stop: oneshot::Sender<()>,
 }
+
+const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 impl Server {
     pub fn tcp<Served>(
@@ -33,8 +36,29 @@ impl Server {
     where
         Served: Future<Output = ()> + Send + 'static,
     {
-        let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
-            .with_context(|| format!("cannot open a loopback port for the {name}"))?;
+        Self::tcp_at(ANY_PORT, name, serve)
+    }
+
+    pub fn http<Answer>(
+        name: &str,
+        answer: impl Fn(Request<Incoming>) -> Answer + Clone + Send + 'static,
+    ) -> Result<Self>
+    where
+        Answer: Future<Output = Reply> + Send + 'static,
+    {
+        Self::http_at(ANY_PORT, name, answer)
+    }
+
+    fn tcp_at<Served>(
+        address: SocketAddr,
+        name: &str,
+        serve: impl Fn(TcpStream) -> Served + Send + 'static,
+    ) -> Result<Self>
+    where
+        Served: Future<Output = ()> + Send + 'static,
+    {
+        let listener = std::net::TcpListener::bind(address)
+            .with_context(|| format!("cannot open {address} for the {name}"))?;
         listener.set_nonblocking(true)?;
         let address = listener.local_addr()?;
         let runtime = tokio::runtime::Builder::new_current_thread()
@@ -65,14 +89,15 @@ impl Server {
         })
     }
 
-    pub fn http<Answer>(
+    pub fn http_at<Answer>(
+        address: SocketAddr,
         name: &str,
         answer: impl Fn(Request<Incoming>) -> Answer + Clone + Send + 'static,
     ) -> Result<Self>
     where
         Answer: Future<Output = Reply> + Send + 'static,
     {
-        Self::tcp(name, move |stream| {
+        Self::tcp_at(address, name, move |stream| {
             let answer = answer.clone();
             let service = hyper::service::service_fn(move |request| {
                 let reply = answer(request);

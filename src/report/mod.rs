@@ -5,6 +5,7 @@ pub mod checks;
 pub mod gate;
 pub mod page;
 pub mod run;
+pub mod shadow;
 pub mod size;
 pub mod table;
 pub mod text;

@@ -19,7 +19,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
 pub use plan::{Plan, Request, Sweep};
@@ -64,7 +63,7 @@ async fn conduct(
     resolved_scenario: &str,
     progress: &dyn Progress,
 ) -> Result<()> {
-    let interrupted = interruption()?;
+    let interrupted = crate::signals::interruption()?;
     let scratch = tempfile::Builder::new()
         .prefix("queuelab-")
         .tempdir()
@@ -154,22 +153,6 @@ async fn connecting<T>(
             ))
         });
     outcome.with_context(|| format!("cannot use the {what} at {}", redact(url)))
-}
-
-/// Listens from now on, so that a signal during setup is not missed.
-fn interruption() -> Result<impl Future<Output = ()>> {
-    let [mut interrupt, mut terminate, mut hangup] = [
-        signal(SignalKind::interrupt())?,
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::hangup())?,
-    ];
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-            _ = hangup.recv() => {}
-        }
-    })
 }
 
 fn cpu_us() -> u64 {
