@@ -15,6 +15,7 @@ mod generate;
 mod history;
 mod init;
 mod input;
+mod kubernetes;
 mod load;
 mod loopback;
 mod queue;

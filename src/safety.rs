@@ -1,9 +1,15 @@
 //! Keeping away from real systems by accident, and keeping credentials out of outputs.
 
-use anyhow::{Result, bail};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use tokio::time::timeout;
 use url::{Host, Url};
 
 const HIDDEN: &str = "***";
+
+/// A wrong address or password is reported within this time.
+pub const CONNECT_PATIENCE: Duration = Duration::from_secs(8);
 
 pub fn is_loopback(url: &Url) -> bool {
     match url.host() {
@@ -42,6 +48,22 @@ pub fn parse_url(text: &str, form: &str) -> Result<Url> {
             "the URL cannot be read ({error}); write it as {form}, with symbols in a password percent-encoded"
         ),
     }
+}
+
+/// Bounds a first connection, and names the server without its secrets.
+pub async fn connecting<T>(
+    what: &str,
+    url: &str,
+    attempt: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let outcome = timeout(CONNECT_PATIENCE, attempt)
+        .await
+        .unwrap_or_else(|_| {
+            Err(anyhow!(
+                "no answer in {CONNECT_PATIENCE:?}; check the host and port"
+            ))
+        });
+    outcome.with_context(|| format!("cannot use the {what} at {}", redact(url)))
 }
 
 /// A URL or command line without its passwords, tokens and keys.

@@ -18,7 +18,6 @@ use serde::{Serialize, Serializer};
 pub use arm::ArmFigures;
 pub use blocks::BlockFigures;
 pub use comparison::Comparison;
-pub use rule::by_code;
 pub use runs::{Earlier, Experiment};
 pub use tally::Tally;
 

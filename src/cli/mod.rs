@@ -5,6 +5,7 @@ mod flags;
 mod gate;
 mod generate;
 mod init;
+mod kubernetes;
 mod limits;
 mod output;
 mod report;
@@ -49,6 +50,7 @@ enum Command {
     Size(Box<size::Args>),
     Generate(Box<generate::Args>),
     Limits(Box<limits::Args>),
+    Kubernetes(Box<kubernetes::Args>),
     /// Print the JSON Schema of scenario files, for editors
     #[command(after_help = "Example:\n  queuelab scenario-schema > scenario.schema.json")]
     ScenarioSchema,
@@ -65,6 +67,8 @@ enum Command {
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
+    // Drivers enable different providers, and rustls will not choose among several.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     match execute(Cli::parse().command) {
         Ok(verdict) => ExitCode::from(verdict.exit_status()),
         Err(error) => {
@@ -85,6 +89,7 @@ fn execute(command: Command) -> Result<Verdict> {
         Command::Gate(args) => gate::execute(*args),
         Command::Size(args) => size::execute(*args),
         Command::Generate(args) => generate::execute(*args),
+        Command::Kubernetes(args) => kubernetes::execute(*args),
         Command::Limits(args) => limits::execute(*args),
         Command::ScenarioSchema => {
             output::print_json(&schemars::schema_for!(Scenario)).map(|()| Verdict::Pass)

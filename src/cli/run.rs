@@ -41,6 +41,9 @@ pub struct Args {
     /// Keep fixed slots from this time on: RFC 3339, or Unix seconds
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     start_at: Option<SystemTime>,
+    /// Exit 0 whatever the verdict, as a shard must: only the merged report has one
+    #[arg(long)]
+    warn_only: bool,
     #[command(flatten)]
     setup: Setup,
 }
@@ -84,5 +87,10 @@ pub fn execute(args: Args) -> Result<Verdict> {
         start_at: args.start_at,
         ..args.setup.request(mode)
     };
-    args.setup.conduct(scenario, request)
+    let verdict = args.setup.conduct(scenario, request)?;
+    Ok(if args.warn_only {
+        Verdict::Pass
+    } else {
+        verdict
+    })
 }

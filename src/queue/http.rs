@@ -1,9 +1,9 @@
 //! A client for the embedded queue's routes.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use async_trait::async_trait;
 use bytes::Bytes;
 use hyper::header::{HeaderName, HeaderValue};
@@ -11,8 +11,8 @@ use hyper::{Request, Response, StatusCode, Uri, header};
 use serde::Serialize;
 
 use super::embedded::wire;
-use super::{Address, Consumer, Delivery, PublishError, Receipt, Settlement, parse_retry_after};
-use crate::contract::Code;
+use super::rest::refusal;
+use super::{Address, Consumer, Delivery, PublishError, Receipt, Settlement};
 use crate::loopback::{self, Pieces};
 
 const LONG_POLL: Duration = Duration::from_secs(1);
@@ -65,26 +65,10 @@ impl Client {
 
     pub async fn publish_frame(&self, key: &str, frame: Pieces) -> Result<String, PublishError> {
         let reply = self.send(&self.0.publish, Some(key), frame).await?;
-        match reply.status() {
-            StatusCode::OK => {
-                let published: wire::Published = serde_json::from_slice(reply.body())
-                    .context("the queue's reply has no `message_id`")?;
-                Ok(published.message_id)
-            }
-            StatusCode::PAYLOAD_TOO_LARGE => {
-                Err(PublishError::Refused(Code::PayloadTooLarge.to_string()))
-            }
-            StatusCode::TOO_MANY_REQUESTS => {
-                let header = reply
-                    .headers()
-                    .get(header::RETRY_AFTER)
-                    .and_then(|value| value.to_str().ok());
-                Err(PublishError::Throttled {
-                    retry_after: header.and_then(|text| parse_retry_after(text, SystemTime::now())),
-                })
-            }
-            status => Err(anyhow!("the queue answered a publish with {status}").into()),
-        }
+        refusal(&reply)?;
+        let published: wire::Published = serde_json::from_slice(reply.body())
+            .context("the queue's reply has no `message_id`")?;
+        Ok(published.message_id)
     }
 
     async fn post(&self, route: &Uri, json: &impl Serialize) -> Result<Response<Bytes>> {

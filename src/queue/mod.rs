@@ -3,11 +3,24 @@
 //! A driver must publish. Consuming, dead letters and depth are optional, and a check that needs
 //! a missing part is inconclusive.
 
+mod amqp;
+mod bullmq;
+#[cfg(test)]
+mod conformance;
 pub mod embedded;
+pub mod endpoint;
+mod feed;
 mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod open;
+pub mod probe;
 pub mod rest;
 mod retry;
+#[cfg(feature = "sqs")]
+mod sqs;
+#[cfg(feature = "temporal")]
+mod temporal;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,15 +40,42 @@ pub use crate::loopback::Pieces;
 /// The code of a dead letter that came with none.
 pub const UNSPECIFIED: &str = "UNSPECIFIED";
 
+/// The code of a refusal that none of the admission codes describes.
+const BROKER_REFUSED: &str = "BROKER_REFUSED";
+
+/// The headers or attributes in which a worker that republishes a dead letter says why.
+const CODE_HEADER: &str = "code";
+const RECEIVE_COUNT_HEADER: &str = "receive_count";
+
 /// What a driver needs from the scenario. The built-in worker gets a copy.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     /// May hold credentials.
     pub url: String,
-    pub limit: u64,
+    /// The largest body, for drivers that can set one. `None` leaves the broker's own.
+    pub limit: Option<u64>,
     pub visibility_timeout: Duration,
     pub max_receives: u32,
     pub rest: Option<rest::RestApi>,
+}
+
+impl Settings {
+    fn scheme(&self) -> String {
+        self.url
+            .split(':')
+            .next()
+            .unwrap_or_default()
+            .to_ascii_lowercase()
+    }
+}
+
+/// One of the built-in worker's processes.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Seat {
+    /// How many messages it works on at once.
+    pub concurrency: usize,
+    pub index: usize,
+    pub count: usize,
 }
 
 /// A server that a run uses, as reports name it. It never holds credentials.
@@ -45,6 +85,18 @@ pub struct Description {
     pub name: String,
     /// What a reader must know before trusting figures from it, such as that it is an imitation.
     pub caveat: Option<String>,
+}
+
+impl Description {
+    /// For a server on loopback that answers like a service which cannot run there.
+    fn of_imitation(system: &str) -> Self {
+        Self {
+            name: format!("an imitation of {system}"),
+            caveat: Some(format!(
+                "The queue is an imitation of {system}: its delays say nothing of the real service."
+            )),
+        }
+    }
 }
 
 /// Where a worker finds a queue, in the form that the broker's own client takes.
@@ -58,6 +110,11 @@ pub struct Address {
 #[async_trait]
 pub trait Broker: Send + Sync {
     fn description(&self) -> Description;
+
+    /// Whether the built-in worker can take messages from it.
+    fn can_consume(&self) -> bool {
+        true
+    }
 
     /// Makes a new queue and its dead-letter queue. `name` is ASCII letters, digits and `-`,
     /// and unique to the run and arm.
@@ -112,9 +169,18 @@ pub enum PublishError {
     Refused(String),
     #[error("the broker is throttling")]
     Throttled { retry_after: Option<Duration> },
+    /// No message will be taken, for a reason such as a wrong token.
+    #[error("{0}")]
+    Denied(String),
     /// Worth retrying. The broker may or may not have the message.
     #[error("{0:#}")]
     Unavailable(#[from] anyhow::Error),
+}
+
+impl From<crate::contract::Code> for PublishError {
+    fn from(code: crate::contract::Code) -> Self {
+        Self::Refused(code.to_string())
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -5,45 +5,59 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-use super::{Address, Broker, Consumer, Settings, embedded, http};
+use super::{Address, Broker, Consumer, Seat, Settings, amqp, bullmq, embedded, http, rest};
+
+const SCHEMES: &str = "embedded:, http(s)://, amqp(s)://, bullmq://, kafka://, temporal://, sqs:, infrai:, inngest: or triggerdev:";
 
 /// Connects to the broker, or starts the embedded one with its file in `scratch`.
 pub async fn connect(
     settings: &Settings,
     scratch: &Path,
-    _allow_remote: bool,
+    allow_remote: bool,
 ) -> Result<Arc<dyn Broker>> {
-    match scheme(settings) {
-        "embedded" => Ok(Arc::new(embedded::Embedded::start(settings, scratch)?)),
-        other => bail!("no queue driver for `{other}:`; use `embedded:`"),
-    }
+    Ok(match settings.scheme().as_str() {
+        "embedded" => Arc::new(embedded::Embedded::start(settings, scratch)?),
+        "amqp" | "amqps" => Arc::new(amqp::Rabbit::connect(settings, allow_remote).await?),
+        "bullmq" | "bullmqs" => Arc::new(bullmq::Redis::connect(settings, allow_remote).await?),
+        "http" | "https" | "infrai" | "inngest" | "triggerdev" => {
+            Arc::new(rest::Rest::connect(settings, allow_remote).await?)
+        }
+        #[cfg(feature = "kafka")]
+        "kafka" => Arc::new(super::kafka::Cluster::connect(settings, allow_remote).await?),
+        #[cfg(feature = "sqs")]
+        "sqs" => Arc::new(super::sqs::Sqs::connect(settings, allow_remote).await?),
+        #[cfg(feature = "temporal")]
+        "temporal" => Arc::new(super::temporal::Temporal::connect(settings, allow_remote).await?),
+        feature if ["kafka", "sqs", "temporal"].contains(&feature) => {
+            return Err(left_out(feature));
+        }
+        _ => bail!("no queue driver takes this URL; start it with {SCHEMES}"),
+    })
 }
 
-/// The built-in worker's connection. It holds at most `concurrency` messages at once.
+/// The built-in worker's connection, to a broker that its parent has already checked.
 pub async fn consumer(
     settings: &Settings,
     address: &Address,
-    _concurrency: usize,
+    seat: Seat,
 ) -> Result<Box<dyn Consumer>> {
-    match scheme(settings) {
-        "embedded" => Ok(Box::new(http::Client::new(address)?)),
-        other => bail!("the built-in worker cannot consume from `{other}:`"),
-    }
-}
-
-fn scheme(settings: &Settings) -> &str {
-    settings.url.split(':').next().unwrap_or_default()
+    Ok(match settings.scheme().as_str() {
+        "embedded" => Box::new(http::Client::new(address)?),
+        "amqp" | "amqps" => Box::new(amqp::consume(address, seat)),
+        "bullmq" | "bullmqs" => Box::new(bullmq::consume(settings, address, seat).await?),
+        #[cfg(feature = "kafka")]
+        "kafka" => Box::new(super::kafka::consume(settings, address, seat).await?),
+        #[cfg(feature = "sqs")]
+        "sqs" => Box::new(super::sqs::consume(settings, address, seat).await?),
+        #[cfg(feature = "temporal")]
+        "temporal" => Box::new(super::temporal::consume(settings, address, seat).await?),
+        _ => Box::new(rest::consume(settings, address)?),
+    })
 }
 
 /// The error for a driver that this build does not have.
-#[cfg(not(all(
-    feature = "kafka",
-    feature = "s3",
-    feature = "sqs",
-    feature = "temporal"
-)))]
-pub fn left_out(system: &str, feature: &str) -> anyhow::Error {
+pub fn left_out(feature: &str) -> anyhow::Error {
     anyhow::anyhow!(
-        "this build has no {system} driver; install queuelab with `--features {feature}`, or `--features all-drivers`"
+        "this build has no {feature} driver; install queuelab with `--features {feature}`, or `--features all-drivers`"
     )
 }

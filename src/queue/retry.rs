@@ -35,7 +35,9 @@ where
             Err(anyhow::anyhow!("the broker did not answer a publish in time").into())
         });
         let asked = match &attempt {
-            Ok(_) | Err(PublishError::Refused(_)) => return (attempt, retries),
+            Ok(_) | Err(PublishError::Refused(_) | PublishError::Denied(_)) => {
+                return (attempt, retries);
+            }
             Err(PublishError::Throttled { retry_after }) => retry_after.unwrap_or_default(),
             Err(PublishError::Unavailable(_)) => Duration::ZERO,
         };

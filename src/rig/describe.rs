@@ -18,7 +18,9 @@ pub fn manifest(plan: &Plan, broker: &dyn Broker, stations: &[Arc<Station>]) -> 
     let (scenario, first) = (&plan.scenario, &stations[0]);
     let mut queue = broker.description();
     if let Some(imitation) = &scenario.queue.imitation {
-        queue.name += " (an imitation)";
+        if !queue.name.contains("imitation") {
+            queue.name += " (an imitation)";
+        }
         queue.caveat = Some(format!(
             "The queue is an imitation ({imitation}): its delays say nothing of the real service."
         ));

@@ -23,14 +23,12 @@ use tokio::time::timeout;
 
 pub use plan::{Plan, Request, Sweep};
 
-use crate::history::{End, Event, Recorder, Stop};
-use crate::safety::redact;
+use crate::history::{End, Event, Mode, Recorder, Stop};
+use crate::safety::{CONNECT_PATIENCE, connecting, redact};
 use crate::{load, queue};
 use program::Program;
 use station::Station;
 
-/// A wrong address or password is reported within this time.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(8);
 const CLEANUP_PATIENCE: Duration = Duration::from_secs(20);
 
 /// Tells the user how the run is going.
@@ -75,6 +73,13 @@ async fn conduct(
         queue::connect(&settings, scratch.path(), plan.request.allow_remote),
     )
     .await?;
+    let needs_built_in = plan.request.mode != Mode::PublishOnly
+        && (0..plan.lanes.len()).any(|lane| plan.worker_command(lane).is_none());
+    if needs_built_in && !broker.can_consume() {
+        bail!(
+            "the built-in worker cannot take jobs from this queue; start your own function or worker with --worker CMD, or use --publish-only"
+        );
+    }
     let recorder = Recorder::create(folder)?;
     let mut stations = Vec::new();
     let mut has_begun = false;
@@ -137,22 +142,6 @@ async fn conduct(
         progress.warn(&format!("{error:#}; the report covers what was written"));
     }
     Ok(())
-}
-
-/// Bounds a first connection, and names the server without its secrets.
-async fn connecting<T>(
-    what: &str,
-    url: &str,
-    attempt: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    let outcome = timeout(CONNECT_PATIENCE, attempt)
-        .await
-        .unwrap_or_else(|_| {
-            Err(anyhow!(
-                "no answer in {CONNECT_PATIENCE:?}; check the host and port"
-            ))
-        });
-    outcome.with_context(|| format!("cannot use the {what} at {}", redact(url)))
 }
 
 fn cpu_us() -> u64 {

@@ -181,7 +181,7 @@ impl Plan {
         let queue = &self.scenario.queue;
         queue::Settings {
             url: queue.url.clone(),
-            limit: queue.limit.body_bytes(),
+            limit: Some(queue.limit.body_bytes()),
             visibility_timeout: queue.visibility.0,
             max_receives: queue.max_receives,
             rest: queue.rest.clone(),

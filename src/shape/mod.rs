@@ -24,7 +24,7 @@ pub use format::Format;
 pub use keywords::unknown_keywords;
 pub use number::Number;
 pub use pattern::{Alphabet, Pattern};
-pub use unbounded::{Growth, Unbounded};
+pub use unbounded::Growth;
 
 pub type NodeId = usize;
 

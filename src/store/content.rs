@@ -49,7 +49,7 @@ impl Default for ContentSql {
 }
 
 /// A job's heavy data.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Content {
     pub body: Arc<str>,
     /// In base64.

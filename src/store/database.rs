@@ -8,6 +8,7 @@ use anyhow::{Result, bail};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+use super::postgres::Postgres;
 use super::sqlite::Sqlite;
 use crate::queue::Description;
 
@@ -124,21 +125,22 @@ pub async fn create(
     url: &str,
     name: &str,
     scratch: &Path,
-    _allow_remote: bool,
+    allow_remote: bool,
 ) -> Result<Box<dyn Database>> {
     match url.split(':').next().unwrap_or_default() {
         "embedded" => Ok(Box::new(Sqlite::create(
             &scratch.join(format!("{name}.sqlite")),
         )?)),
-        other => bail!("no database driver for `{other}:`; use `embedded:`"),
+        "postgres" | "postgresql" => Ok(Box::new(Postgres::create(url, name, allow_remote).await?)),
+        _ => bail!("no database driver takes this URL; start it with embedded: or postgres://"),
     }
 }
 
 /// Opens a database from its [`Database::url`].
-pub async fn open(url: &str) -> Result<Box<dyn Database>> {
+pub fn open(url: &str) -> Result<Box<dyn Database>> {
     match url.strip_prefix("sqlite:") {
         Some(path) => Ok(Box::new(Sqlite::open(Path::new(path)))),
-        None => bail!("QUEUELAB_DB_URL names no known database"),
+        None => Ok(Box::new(Postgres::open(url)?)),
     }
 }
 

@@ -4,6 +4,9 @@ mod content;
 pub mod database;
 mod ledger;
 pub mod objects;
+mod postgres;
+#[cfg(feature = "s3")]
+mod s3;
 mod sqlite;
 mod usage;
 
@@ -14,7 +17,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-pub use content::{Content, ContentSql, Loaded, Lookup};
+pub use content::{Content, ContentSql, Lookup};
 use database::{Answer, Cell, Database, Statement};
 pub use ledger::{AuditRecord, Claim, Disposition};
 use objects::{Moved, Objects};

@@ -41,5 +41,5 @@ pub async fn open(
     _folder: Option<&str>,
     _allow_remote: bool,
 ) -> Result<Box<dyn Objects>> {
-    Err(crate::queue::left_out("S3", "s3"))
+    Err(crate::queue::left_out("s3"))
 }

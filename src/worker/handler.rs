@@ -52,7 +52,7 @@ impl Handler {
         Ok(Self {
             contract: Contract::accepting(accepted, config.version_field.as_deref(), config.limit)?,
             store: Store::new(
-                database::open(&config.database_url).await?,
+                database::open(&config.database_url)?,
                 objects,
                 config.store.clone(),
             ),

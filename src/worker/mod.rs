@@ -18,7 +18,7 @@ use crate::size::Wrappers;
 use crate::store::{UsageByPurpose, add_usage};
 use crate::{queue, store};
 
-/// What the built-in worker reads as the first line of its input.
+/// What the built-in worker reads, with its seat, as the first line of its input.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Config {
     pub queue: queue::Settings,

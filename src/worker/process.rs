@@ -14,6 +14,7 @@ use tokio::time::timeout;
 
 use super::log::{FLOOD, Log};
 use super::{Config, REPORT_NOW, REPORT_WHEN_IDLE, Work};
+use crate::queue::Seat;
 
 /// Between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
@@ -107,8 +108,13 @@ impl Workers {
             .take()
             .zip(child.stdout.take().map(BufReader::new));
         if let Some((input, _)) = &mut line {
+            let seat = Seat {
+                concurrency: self.launch.config.concurrency,
+                index: self.running.len(),
+                count: self.launch.processes,
+            };
             input
-                .write_all((serde_json::to_string(&self.launch.config)? + "\n").as_bytes())
+                .write_all((serde_json::to_string(&(&self.launch.config, seat))? + "\n").as_bytes())
                 .await?;
         }
         Ok(Process {

@@ -32,6 +32,7 @@ pub struct Embedded {
 /// What the routes need.
 struct Shared {
     settings: Settings,
+    limit: u64,
     queues: RwLock<HashMap<String, Arc<State>>>,
 }
 
@@ -46,6 +47,7 @@ impl Embedded {
     pub fn start(settings: &Settings, scratch: &Path) -> Result<Self> {
         let shared = Arc::new(Shared {
             settings: settings.clone(),
+            limit: settings.limit.unwrap_or(crate::units::DEFAULT_LIMIT),
             queues: RwLock::default(),
         });
         let served = shared.clone();

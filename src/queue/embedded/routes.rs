@@ -64,7 +64,7 @@ async fn route(shared: &Shared, request: Request<Incoming>) -> Result<Reply, Ref
             "every route takes POST",
         ));
     }
-    let longest_request = (shared.settings.limit as usize).saturating_mul(WORST_ESCAPE) + (1 << 20);
+    let longest_request = (shared.limit as usize).saturating_mul(WORST_ESCAPE) + (1 << 20);
     let body = read_body(body, longest_request)
         .await
         .ok_or_else(too_large)?;
@@ -89,7 +89,7 @@ async fn route(shared: &Shared, request: Request<Incoming>) -> Result<Reply, Ref
 fn publish(shared: &Shared, key: Option<&str>, request: wire::Publish) -> Result<Reply, Refusal> {
     let body = wire::join_body(request.body, request.body_base64)
         .map_err(|error| refuse(StatusCode::BAD_REQUEST, error))?;
-    if body.len() as u64 > shared.settings.limit {
+    if body.len() as u64 > shared.limit {
         return Err(too_large());
     }
     if let Some(state) = request

@@ -1,4 +1,4 @@
-//! The description of an HTTP queue, and filling in its request templates.
+//! The description of an HTTP queue, and those of the services that have a URL scheme.
 
 use std::collections::BTreeMap;
 
@@ -30,8 +30,42 @@ pub struct Route {
     pub path: String,
     /// The JSON to send, with placeholders such as "{queue}", "{key}", "{body}" (a string) and "{json}".
     pub request: Option<Value>,
-    /// JSON Pointers into the reply, for message_id, messages, receipt, receive_count, body, body_base64 and json.
+    /// JSON Pointers into the reply, for message_id, messages, receipt, receive_count, code, body, body_base64, json and ok.
     /// Of several separated by spaces, the first that is there counts.
     #[serde(default)]
     pub reply: BTreeMap<String, String>,
+}
+
+/// One file of `presets/`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Preset {
+    pub service: Option<String>,
+    pub hosted_at: Option<String>,
+    /// The variable through which the service's own clients are pointed elsewhere.
+    pub endpoint_env: Option<String>,
+    /// The URL option that names an existing event or task, in place of the run's own name.
+    pub name_option: Option<String>,
+    pub api: RestApi,
+}
+
+impl Preset {
+    pub fn of(scheme: &str) -> anyhow::Result<Self> {
+        Ok(toml::from_str(match scheme {
+            "infrai" => include_str!("presets/infrai.toml"),
+            "inngest" => include_str!("presets/inngest.toml"),
+            "triggerdev" => include_str!("presets/triggerdev.toml"),
+            _ => include_str!("presets/queuelab.toml"),
+        })?)
+    }
+}
+
+impl Route {
+    pub fn mentions(&self, placeholder: &str) -> bool {
+        self.path.contains(placeholder)
+            || self
+                .request
+                .as_ref()
+                .is_some_and(|request| request.to_string().contains(placeholder))
+    }
 }

@@ -1,0 +1,190 @@
+#!/usr/bin/env bash
+# Installs and starts, on loopback, the servers that the ignored tests need.
+#   scripts/servers.sh start|stop|kill [NAME...]   all of them, if none is named
+#   eval "$(scripts/servers.sh env)"               their URLs, for the tests
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/tools.sh
+
+ALL=(postgres rabbitmq redis temporal moto kafka seaweedfs standin)
+STATE="${QUEUELAB_SERVERS:-/tmp/queuelab-servers-$(id -u)}"
+PASSWORD=s3cret-for-tests
+export AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test
+
+# launch COMMAND...: in a process group of its own, whose id is kept.
+launch() {
+  setsid "$@" >>"$DIR/log" 2>&1 </dev/null &
+  echo $! >>"$DIR/pids"
+}
+
+wait_until() {
+  for _ in $(seq 600); do
+    if "$@" >/dev/null 2>&1; then return; fi
+    sleep 0.2
+  done
+  echo "$DIR did not start:" >&2
+  tail -n 20 "$DIR/log" >&2
+  return 1
+}
+
+listens() { (exec 3<>"/dev/tcp/127.0.0.1/$1"); }
+
+make_certificates() {
+  [ -f "$STATE/server.pem" ] && return
+  local new=(openssl req -x509 -newkey rsa:2048 -nodes -days 7)
+  "${new[@]}" -subj /CN=test-authority -keyout "$STATE/ca.key" -out "$STATE/ca.pem" 2>/dev/null
+  "${new[@]}" -subj /CN=localhost -CA "$STATE/ca.pem" -CAkey "$STATE/ca.key" \
+    -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost,IP:127.0.0.1 \
+    -keyout "$STATE/server.key" -out "$STATE/server.pem" 2>/dev/null
+}
+
+start_postgres() {
+  need_apt postgresql
+  local bin owner=() is_new=
+  bin=$(find /usr/lib/postgresql -maxdepth 2 -name bin | sort -V | tail -n 1)
+  install -m 600 "$STATE/server.key" "$DIR/server.key"
+  if [ "$(id -u)" = 0 ]; then
+    chown -R postgres "$DIR"
+    owner=(setpriv --reuid postgres --regid postgres --init-groups env -C /)
+  fi
+  if [ ! -d "$DIR/data" ]; then
+    is_new=yes
+    "${owner[@]}" "$bin/initdb" -D "$DIR/data" -U postgres --auth-local trust --auth-host scram-sha-256 -E UTF8 --locale C >/dev/null
+  fi
+  launch "${owner[@]}" "$bin/postgres" -D "$DIR/data" -h 127.0.0.1 -p 21432 -k "$DIR" -N 200 \
+    -c shared_preload_libraries=pg_stat_statements \
+    -c ssl=on -c ssl_cert_file="$STATE/server.pem" -c ssl_key_file="$DIR/server.key"
+  wait_until "$bin/pg_isready" -h 127.0.0.1 -p 21432
+  [ -z "$is_new" ] || "$bin/psql" -q -h "$DIR" -p 21432 -U postgres <<SQL
+CREATE USER queuelab PASSWORD '$PASSWORD';
+CREATE USER powerless PASSWORD '$PASSWORD';
+CREATE DATABASE queuelab OWNER queuelab;
+CREATE DATABASE plain OWNER queuelab;
+\c queuelab
+CREATE EXTENSION pg_stat_statements;
+SQL
+}
+
+start_rabbitmq() {
+  need_conda rabbitmq rabbitmq-server
+  cat >"$DIR/rabbitmq.conf" <<CONF
+listeners.tcp.1 = 127.0.0.1:21672
+listeners.ssl.1 = 127.0.0.1:21671
+ssl_options.cacertfile = $STATE/ca.pem
+ssl_options.certfile = $STATE/server.pem
+ssl_options.keyfile = $STATE/server.key
+ssl_options.verify = verify_none
+management.tcp.ip = 127.0.0.1
+management.tcp.port = 21674
+distribution.listener.interface = 127.0.0.1
+max_message_size = 262144
+default_user = queuelab
+default_pass = $PASSWORD
+CONF
+  echo '[rabbitmq_management].' >"$DIR/plugins"
+  launch epmd -address 127.0.0.1 -port 21369
+  launch env PATH="$TOOLS/rabbitmq/bin:$PATH" HOME="$DIR" ERL_EPMD_PORT=21369 RABBITMQ_DIST_PORT=21673 \
+    RABBITMQ_NODENAME=rabbit@localhost RABBITMQ_CONFIG_FILE="$DIR/rabbitmq.conf" \
+    RABBITMQ_ENABLED_PLUGINS_FILE="$DIR/plugins" RABBITMQ_MNESIA_BASE="$DIR/data" RABBITMQ_LOG_BASE="$DIR/logs" \
+    ERL_AFLAGS='-kernel inet_dist_use_interface {127,0,0,1} -start_epmd false' rabbitmq-server
+  wait_until listens 21672
+}
+
+start_redis() {
+  need_apt redis-server
+  launch redis-server --bind 127.0.0.1 --port 21379 --dir "$DIR" --save '' --requirepass "$PASSWORD" \
+    --tls-port 21380 --tls-cert-file "$STATE/server.pem" --tls-key-file "$STATE/server.key" --tls-auth-clients no
+  wait_until listens 21379
+}
+
+start_temporal() {
+  need_conda temporal temporalio-cli
+  launch env TEMPORAL_VERSION_CHECK_DISABLED=1 temporal server start-dev --headless --ip 127.0.0.1 --port 21233 \
+    --log-level error --dynamic-config-value limit.blobSize.error=262144 --dynamic-config-value limit.blobSize.warn=131072
+  wait_until temporal operator namespace describe --namespace default --address 127.0.0.1:21233
+}
+
+start_moto() {
+  need_python
+  launch moto_server -H 127.0.0.1 -p 21500
+  wait_until listens 21500
+}
+
+start_kafka() {
+  need_apt kcat
+  : >"$DIR/log"
+  launch kcat -C -b 127.0.0.1:1 -t keepalive -X test.mock.num.brokers=1
+  wait_until grep 'replaced with' "$DIR/log"
+}
+
+start_seaweedfs() {
+  need_conda seaweedfs seaweedfs
+  launch weed server -dir="$DIR" -ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.volumeSizeLimitMB=256 \
+    -volume.max=64 -master.port=21334 -volume.port=21335 -filer.port=21336 -s3 -s3.port=21333
+  wait_until listens 21333
+  wait_until curl -fsS --aws-sigv4 aws:amz:us-east-1:s3 --user test:test -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' \
+    -X PUT http://127.0.0.1:21333/queuelab
+}
+
+start_standin() {
+  need_node
+  launch node tests/support/stand-in.js 21600 "$PASSWORD"
+  wait_until listens 21600
+}
+
+# descendants PID: some servers move their children to other process groups.
+descendants() {
+  echo "$1"
+  for child in $(pgrep -P "$1"); do descendants "$child"; done
+}
+
+is_over() { ! ps -o stat= -p "$1" | grep -qv Z; }
+
+end() {
+  [ -f "$DIR/pids" ] || return 0
+  local pids
+  mapfile -t pids < <(while read -r pid; do descendants "$pid"; done <"$DIR/pids")
+  kill -s KILL "${pids[@]}" 2>/dev/null || true
+  for pid in "${pids[@]}"; do wait_until is_over "$pid"; done
+  rm -f "$DIR/pids" "$DIR/data/postmaster.pid" "$DIR"/.s.PGSQL.*
+}
+
+print_environment() {
+  cat <<ENV
+export AWS_EC2_METADATA_DISABLED=true AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=test AWS_REGION=us-east-1
+export INFRAI_API_KEY=$PASSWORD INNGEST_EVENT_KEY=$PASSWORD TRIGGER_SECRET_KEY=$PASSWORD
+export QUEUELAB_TEST_PASSWORD=$PASSWORD QUEUELAB_TEST_CA=$STATE/ca.pem
+export QUEUELAB_TEST_POSTGRES=postgres://queuelab:$PASSWORD@127.0.0.1:21432/queuelab
+export QUEUELAB_TEST_RABBITMQ=amqp://queuelab:$PASSWORD@127.0.0.1:21672
+export QUEUELAB_TEST_RABBITMQ_TLS=amqps://queuelab:$PASSWORD@localhost:21671
+export QUEUELAB_TEST_RABBITMQ_API=http://queuelab:$PASSWORD@127.0.0.1:21674/api
+export QUEUELAB_TEST_BULLMQ=bullmq://:$PASSWORD@127.0.0.1:21379
+export QUEUELAB_TEST_BULLMQ_TLS=bullmqs://:$PASSWORD@localhost:21380
+export QUEUELAB_TEST_TEMPORAL=temporal://127.0.0.1:21233
+export QUEUELAB_TEST_SQS='sqs:?endpoint=http://127.0.0.1:21500'
+export QUEUELAB_TEST_KAFKA=kafka://$(grep -os 'replaced with [0-9.:]*' "$STATE/kafka/log" | cut -d ' ' -f 3)
+export QUEUELAB_TEST_S3='s3://queuelab?endpoint=http://127.0.0.1:21333'
+export QUEUELAB_TEST_STAND_IN=http://127.0.0.1:21600
+ENV
+}
+
+action=${1:?say start, stop, kill or env}
+shift
+if [ "$action" = env ]; then
+  print_environment
+  exit
+fi
+[ $# -gt 0 ] || set -- "${ALL[@]}"
+for name; do
+  DIR="$STATE/$name"
+  case $action in
+    start)
+      mkdir -p "$DIR"
+      make_certificates
+      [ -f "$DIR/pids" ] || "start_$name"
+      ;;
+    kill) end ;;
+    stop) end && rm -rf "$DIR" ;;
+    *) echo "say start, stop, kill or env" >&2 && exit 2 ;;
+  esac
+done

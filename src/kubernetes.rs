@@ -1,0 +1,145 @@
+//! A scenario as a ConfigMap and an Indexed Job, with one shard in each pod.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
+use serde_json::{Map, Value, json};
+
+use crate::input;
+use crate::scenario::Scenario;
+
+const FILES: &str = "/scenario";
+const RESULTS: &str = "/results";
+const SCENARIO_FILE: &str = "scenario.toml";
+const LARGEST_CONFIG_MAP: usize = 1 << 20;
+
+/// The Containerfile's user.
+const USER: u32 = 65532;
+
+pub struct Job {
+    pub name: String,
+    pub image: String,
+    pub shards: u32,
+    pub secret: String,
+    pub claim: String,
+    pub start_at: SystemTime,
+    pub run_flags: Vec<String>,
+}
+
+pub struct Manifest {
+    pub json: Value,
+    /// Files of real data, which stay out of the manifest, and their places on the results volume.
+    pub to_copy: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Job {
+    pub fn manifest(&self, scenario: &Scenario) -> Result<Manifest> {
+        let mut shipped = scenario.without_secrets();
+        shipped.title = Some(scenario.title());
+        let (mut files, mut to_copy) = (Map::new(), Vec::new());
+        for path in shipped.paths() {
+            let is_data = [&scenario.content.file, &scenario.content.capture]
+                .iter()
+                .any(|data| data.as_ref() == Some(path));
+            let name: String = path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .chars()
+                .filter(|c| c.is_ascii_alphanumeric() || "-_.".contains(*c))
+                .collect();
+            if is_data {
+                let place = Path::new("input").join(name);
+                to_copy.push((
+                    std::mem::replace(path, Path::new(RESULTS).join(&place)),
+                    place,
+                ));
+            } else {
+                let key = format!("{}-{name}", files.len());
+                files.insert(key.clone(), input::read_text(path)?.into());
+                *path = key.into();
+            }
+        }
+        files.insert(SCENARIO_FILE.into(), toml::to_string(&shipped)?.into());
+        let bytes: usize = files.values().filter_map(Value::as_str).map(str::len).sum();
+        ensure!(
+            bytes <= LARGEST_CONFIG_MAP,
+            "the scenario's files are over the 1 MiB that a ConfigMap holds; make its schemas or template smaller"
+        );
+        let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": self.metadata(), "data": files});
+        Ok(Manifest {
+            json: json!({"apiVersion": "v1", "kind": "List", "items": [config_map, self.job()]}),
+            to_copy,
+        })
+    }
+
+    fn metadata(&self) -> Value {
+        json!({"name": self.name, "labels": {"app.kubernetes.io/name": "queuelab", "app.kubernetes.io/instance": self.name}})
+    }
+
+    fn job(&self) -> Value {
+        json!({
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": self.metadata(),
+            "spec": {
+                "completionMode": "Indexed",
+                "completions": self.shards,
+                "parallelism": self.shards,
+                // A shard that started again would have missed its slots.
+                "backoffLimitPerIndex": 0,
+                "template": {
+                    "metadata": {"labels": self.metadata()["labels"]},
+                    "spec": {
+                        "restartPolicy": "Never",
+                        "automountServiceAccountToken": false,
+                        "terminationGracePeriodSeconds": 90,
+                        "securityContext": {"runAsNonRoot": true, "runAsUser": USER, "fsGroup": USER, "seccompProfile": {"type": "RuntimeDefault"}},
+                        "containers": [self.container()],
+                        "volumes": [
+                            {"name": "scenario", "configMap": {"name": self.name}},
+                            {"name": "results", "persistentVolumeClaim": {"claimName": self.claim}},
+                        ],
+                    },
+                },
+            },
+        })
+    }
+
+    fn container(&self) -> Value {
+        let own = [
+            "run".into(),
+            format!("{FILES}/{SCENARIO_FILE}"),
+            format!("--shard=$(SHARD)/{}", self.shards),
+            format!(
+                "--start-at={}",
+                humantime::format_rfc3339_seconds(self.start_at)
+            ),
+            format!("--out={RESULTS}/{}/shard-$(SHARD)", self.name),
+            "--allow-remote".into(),
+            "--warn-only".into(),
+        ];
+        // Kubernetes would expand `$(NAME)` in the user's words.
+        let args: Vec<String> = own
+            .into_iter()
+            .chain(self.run_flags.iter().map(|word| word.replace('$', "$$")))
+            .collect();
+        let from_secret = |key: &str| json!({"name": key, "valueFrom": {"secretKeyRef": {"name": self.secret, "key": key}}});
+        json!({
+            "name": "queuelab",
+            "image": self.image,
+            "command": ["queuelab"],
+            "args": args,
+            "env": [
+                {"name": "SHARD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}},
+                from_secret("QUEUELAB_QUEUE_SERVER"),
+                from_secret("QUEUELAB_DB_SERVER"),
+            ],
+            "envFrom": [{"secretRef": {"name": self.secret}}],
+            "resources": {"requests": {"cpu": "2", "memory": "512Mi"}},
+            "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+            "volumeMounts": [{"name": "scenario", "mountPath": FILES, "readOnly": true}, {"name": "results", "mountPath": RESULTS}],
+        })
+    }
+}

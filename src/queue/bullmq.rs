@@ -1,0 +1,236 @@
+//! BullMQ on Redis. A queue's failed jobs are its dead letters.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, Result, anyhow};
+use async_trait::async_trait;
+use bullmq::options::{RedisConnectionOptions, TlsCerts};
+use bullmq::types::{BackoffStrategy, RemoveOnFinish};
+use bullmq::worker::CancellationToken;
+use bullmq::{Error, Job, QueueOptions, Worker, WorkerOptions};
+use bytes::Bytes;
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+use super::feed::{Feed, Inlet};
+use super::{
+    Address, Broker, DeadLetter, Delivery, Description, PublishError, Queue, Receipt, Seat,
+    Settings, Settlement,
+};
+use crate::contract::Code;
+use crate::safety::{parse_url, require_loopback};
+
+const JOB_NAME: &str = "queuelab";
+const FIRST_BACKOFF_MS: u64 = 250;
+const STALLED_CHECK: Duration = Duration::from_millis(500);
+
+pub struct Redis {
+    url: String,
+    version: String,
+    settings: Settings,
+}
+
+impl Redis {
+    pub async fn connect(settings: &Settings, allow_remote: bool) -> Result<Self> {
+        require_loopback(
+            &parse_url(&settings.url, "bullmq://:PASSWORD@HOST:6379/DB")?,
+            allow_remote,
+        )?;
+        let url = format!("redis{}", &settings.url["bullmq".len()..]);
+        let root_cert = own_roots(&url)?;
+        // BullMQ's own connection would retry a wrong address or password.
+        let ask = async {
+            let client = match root_cert {
+                None => redis::Client::open(url.as_str())?,
+                root_cert => redis::Client::build_with_tls(
+                    url.as_str(),
+                    redis::TlsCertificates {
+                        client_tls: None,
+                        root_cert,
+                    },
+                )?,
+            };
+            let mut connection = client.get_multiplexed_async_connection().await?;
+            redis::cmd("INFO")
+                .arg("server")
+                .query_async::<redis::InfoDict>(&mut connection)
+                .await
+        };
+        let version = ask
+            .await
+            .map_err(|error| anyhow!("{error}"))?
+            .get("redis_version")
+            .unwrap_or_default();
+        Ok(Self {
+            url,
+            version,
+            settings: settings.clone(),
+        })
+    }
+}
+
+/// The client knows only the public authorities, and does not read `SSL_CERT_FILE` by itself.
+fn own_roots(url: &str) -> Result<Option<Vec<u8>>> {
+    let path = super::endpoint::variable("SSL_CERT_FILE").filter(|_| url.starts_with("rediss"));
+    path.map(std::fs::read)
+        .transpose()
+        .context("cannot read the file that SSL_CERT_FILE names")
+}
+
+fn connection(url: &str) -> Result<RedisConnectionOptions> {
+    let mut options = RedisConnectionOptions::new().url(url);
+    options.tls_certs = own_roots(url)?.map(|roots| TlsCerts {
+        root_cert: Some(roots),
+        ..TlsCerts::default()
+    });
+    Ok(options)
+}
+
+#[async_trait]
+impl Broker for Redis {
+    fn description(&self) -> Description {
+        Description {
+            name: format!("BullMQ on Redis {}", self.version),
+            caveat: Some("BullMQ's client writes each job as compact JSON, so byte counts are exact for the `node` encoder only.".into()),
+        }
+    }
+
+    async fn create(&self, name: &str) -> Result<Arc<dyn Queue>> {
+        let options = QueueOptions::new().connection(connection(&self.url)?);
+        Ok(Arc::new(BullQueue {
+            queue: bullmq::Queue::with_options(name, options).await?,
+            address: Address {
+                url: self.url.clone(),
+                queue: name.to_owned(),
+                dead_letter_queue: name.to_owned(),
+            },
+            settings: self.settings.clone(),
+        }))
+    }
+}
+
+struct BullQueue {
+    queue: bullmq::Queue,
+    address: Address,
+    settings: Settings,
+}
+
+#[async_trait]
+impl Queue for BullQueue {
+    fn address(&self) -> Address {
+        self.address.clone()
+    }
+
+    async fn publish(&self, key: &str, body: Bytes) -> Result<String, PublishError> {
+        let data: Value = serde_json::from_slice(&body).map_err(|_| Code::MalformedJson)?;
+        let mut job = self
+            .queue
+            .add(JOB_NAME, data)
+            .job_id(key)
+            .attempts(self.settings.max_receives)
+            .backoff(BackoffStrategy::Exponential(FIRST_BACKOFF_MS))
+            .remove_on_complete(RemoveOnFinish::Bool(true));
+        if let Some(limit) = self.settings.limit {
+            job = job.size_limit(limit as usize);
+        }
+        match job.await {
+            Ok(_) => Ok(key.to_owned()),
+            Err(Error::InvalidConfig(reason)) if reason.contains("exceeds the limit") => {
+                Err(Code::PayloadTooLarge.into())
+            }
+            Err(error) if error.to_string().contains("NOPERM") => {
+                Err(PublishError::Denied(error.to_string()))
+            }
+            Err(error) => Err(anyhow!("{error}").into()),
+        }
+    }
+
+    async fn take_dead_letters(&self) -> Result<Vec<DeadLetter>> {
+        let mut letters = Vec::new();
+        for job in self.queue.get_failed(0, -1).await? {
+            if self.queue.remove(job.id()).await.unwrap_or(false) {
+                letters.push(DeadLetter {
+                    body: body_of(&job),
+                    code: job.failed_reason().to_owned(),
+                    receive_count: Some(job.attempts_started()),
+                });
+            }
+        }
+        Ok(letters)
+    }
+
+    async fn depth(&self) -> Result<Option<u64>> {
+        let counts = self.queue.get_job_counts().await?;
+        Ok(Some(
+            counts.waiting + counts.active + counts.delayed + counts.prioritized + counts.paused,
+        ))
+    }
+
+    async fn remove(&self) -> Result<()> {
+        Ok(self.queue.obliterate(true, 1000).await?)
+    }
+}
+
+fn body_of(job: &Job) -> Bytes {
+    job.data().to_string().into()
+}
+
+pub async fn consume(settings: &Settings, address: &Address, seat: Seat) -> Result<Feed> {
+    let options = WorkerOptions::new()
+        .connection(connection(&address.url)?)
+        .concurrency(seat.concurrency)
+        .lock_duration(settings.visibility_timeout)
+        .max_stalled_count(settings.max_receives)
+        .stalled_interval(STALLED_CHECK)
+        .run_retry_delay(STALLED_CHECK);
+    let mut feed = Feed::new();
+    let inlet = feed.inlet();
+    let processor = move |job: Job, _: CancellationToken| process(inlet.clone(), job);
+    let worker = Arc::new(Worker::with_options(&address.queue, processor, options).await?);
+    // Events that nobody reads would pile up.
+    feed.keep_running(move |_| {
+        let worker = worker.clone();
+        async move {
+            worker
+                .next_event()
+                .await
+                .map(drop)
+                .ok_or_else(|| anyhow!("the BullMQ worker has closed"))
+        }
+    });
+    Ok(feed)
+}
+
+async fn process(inlet: Inlet, job: Job) -> Result<Value, Error> {
+    let (receipt, settled) = oneshot::channel();
+    inlet
+        .deliver(Delivery {
+            message_id: job.id().to_owned(),
+            receive_count: job.attempts_started(),
+            body: body_of(&job),
+            receipt: Box::new(receipt),
+        })
+        .await;
+    match settled.await.unwrap_or(Settlement::Retry {
+        after: Duration::ZERO,
+    }) {
+        Settlement::Ack => Ok(Value::Null),
+        Settlement::DeadLetter { code } => Err(Error::Unrecoverable(code)),
+        Settlement::Retry { after } => {
+            let due = (SystemTime::now() + after)
+                .duration_since(UNIX_EPOCH)
+                .unwrap_or_default();
+            job.move_to_delayed(due.as_millis() as u64).await?;
+            Err(Error::Delayed)
+        }
+    }
+}
+
+#[async_trait]
+impl Receipt for oneshot::Sender<Settlement> {
+    async fn settle(self: Box<Self>, settlement: Settlement) -> Result<()> {
+        let _ = self.send(settlement);
+        Ok(())
+    }
+}

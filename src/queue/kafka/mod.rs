@@ -1,0 +1,360 @@
+//! Apache Kafka: a topic for each arm, and a dead-letter topic beside it.
+
+mod consumer;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication, TopicResult};
+use rdkafka::client::{ClientContext, DefaultClientContext};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{Headers, Message};
+use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+pub use consumer::consume;
+
+use super::endpoint::reach;
+use super::{
+    Address, Broker, CODE_HEADER, DeadLetter, Description, PublishError, Queue,
+    RECEIVE_COUNT_HEADER, Settings, UNSPECIFIED,
+};
+use crate::contract::Code;
+use crate::safety::{parse_url, require_loopback, require_loopback_host};
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const DEFAULT_PARTITIONS: i32 = 4;
+
+/// What librdkafka adds to a record before it compares it with `message.max.bytes`.
+const RECORD_OVERHEAD: u64 = 36;
+const CLIENT_LIMITS: (u64, u64) = (1_000, 1_000_000_000);
+
+/// The URL's options, but for `partitions`, are librdkafka's properties.
+#[derive(Clone)]
+struct Options {
+    url: url::Url,
+    server: String,
+    properties: Vec<(String, String)>,
+    partitions: i32,
+}
+
+impl Options {
+    fn parse(text: &str) -> Result<Self> {
+        let url = parse_url(text, "kafka://HOST:9092?PROPERTY=VALUE")?;
+        let server = format!(
+            "{}:{}",
+            url.host_str().unwrap_or_default(),
+            url.port().unwrap_or(9092)
+        );
+        let (mut properties, mut partitions) = (Vec::new(), DEFAULT_PARTITIONS);
+        properties.extend(
+            super::endpoint::variable("KAFKA_SASL_PASSWORD")
+                .map(|password| ("sasl.password".to_owned(), password)),
+        );
+        for (name, value) in url.query_pairs().into_owned() {
+            match name.as_str() {
+                "partitions" => {
+                    partitions = value.parse().context("partitions is a whole number")?
+                }
+                "bootstrap.servers" | "metadata.broker.list" => {
+                    bail!("give one server, as the URL's host; the others are found through it")
+                }
+                _ => properties.push((name, value)),
+            }
+        }
+        Ok(Self {
+            url,
+            server,
+            properties,
+            partitions,
+        })
+    }
+
+    /// The user's properties win over `defaults`.
+    fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config
+            .set("bootstrap.servers", &self.server)
+            .set("socket.nagle.disable", "true")
+            .set("reconnect.backoff.max.ms", "1000");
+        let own = self
+            .properties
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()));
+        defaults
+            .iter()
+            .copied()
+            .chain(own)
+            .for_each(|(name, value)| _ = config.set(name, value));
+        config
+    }
+
+    fn producer(&self, limit: Option<u64>) -> Result<FutureProducer> {
+        let limit = limit
+            .unwrap_or(u64::MAX)
+            .saturating_add(RECORD_OVERHEAD)
+            .clamp(CLIENT_LIMITS.0, CLIENT_LIMITS.1)
+            .to_string();
+        let defaults = [
+            ("acks", "all"),
+            ("linger.ms", "0"),
+            ("sticky.partitioning.linger.ms", "0"),
+            ("message.max.bytes", &limit),
+            ("message.timeout.ms", "10000"),
+        ];
+        self.config(&defaults).create().map_err(without_values)
+    }
+
+    fn consumer_config(&self, group: &str) -> ClientConfig {
+        self.config(&[
+            ("group.id", group),
+            ("auto.offset.reset", "earliest"),
+            ("enable.auto.offset.store", "false"),
+            ("auto.commit.interval.ms", "100"),
+            ("fetch.wait.max.ms", "10"),
+            ("fetch.queue.backoff.ms", "10"),
+        ])
+    }
+}
+
+fn without_values(error: KafkaError) -> anyhow::Error {
+    match error {
+        KafkaError::ClientConfig(_, reason, _, _) => anyhow!(reason),
+        other => anyhow!("{other}"),
+    }
+}
+
+/// Keeps librdkafka's last complaint, which says more than the timeout that follows it.
+#[derive(Default)]
+struct Complaints(Mutex<Option<String>>);
+
+impl ClientContext for Complaints {
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(RDKafkaErrorCode::AllBrokersDown) {
+            *self.0.lock() = Some(reason.to_owned());
+        }
+    }
+}
+
+impl ConsumerContext for Complaints {}
+
+#[derive(Clone)]
+pub struct Cluster {
+    options: Options,
+    limit: Option<u64>,
+    is_mock: bool,
+}
+
+impl Cluster {
+    pub async fn connect(settings: &Settings, allow_remote: bool) -> Result<Self> {
+        let options = Options::parse(&settings.url)?;
+        require_loopback(&options.url, allow_remote)?;
+        reach(&options.url, 9092).await?;
+        let client: BaseConsumer<Complaints> = options
+            .config(&[])
+            .create_with_context(Complaints::default())
+            .map_err(without_values)?;
+        let is_mock = tokio::task::spawn_blocking(move || {
+            let metadata = client.fetch_metadata(None, PATIENCE).map_err(|error| {
+                while client.poll(Duration::ZERO).is_some() {}
+                anyhow!(
+                    client
+                        .context()
+                        .0
+                        .lock()
+                        .take()
+                        .unwrap_or(error.to_string())
+                )
+            })?;
+            // The cluster says where its brokers are, and that may be anywhere.
+            metadata
+                .brokers()
+                .iter()
+                .try_for_each(|broker| require_loopback_host(broker.host(), allow_remote))?;
+            anyhow::Ok(
+                client
+                    .client()
+                    .fetch_cluster_id(PATIENCE)
+                    .is_some_and(|id| id.starts_with("mockCluster")),
+            )
+        });
+        Ok(Self {
+            options,
+            limit: settings.limit,
+            is_mock: is_mock.await??,
+        })
+    }
+
+    fn admin(&self) -> Result<(AdminClient<DefaultClientContext>, AdminOptions)> {
+        let options = AdminOptions::new()
+            .request_timeout(Some(PATIENCE))
+            .operation_timeout(Some(PATIENCE));
+        Ok((
+            self.options.config(&[]).create().map_err(without_values)?,
+            options,
+        ))
+    }
+}
+
+fn all_done(results: Vec<TopicResult>) -> Result<()> {
+    results.into_iter().try_for_each(|result| {
+        result
+            .map(drop)
+            .map_err(|(topic, code)| anyhow!("topic {topic}: {code}"))
+    })
+}
+
+/// Waits until a new topic is known. The mock cluster makes a topic when it is first asked for.
+async fn partitions(producer: &FutureProducer, topic: &str) -> Result<Vec<i32>> {
+    loop {
+        let (producer, topic) = (producer.clone(), topic.to_owned());
+        let found = tokio::task::spawn_blocking(move || {
+            let metadata = producer.client().fetch_metadata(Some(&topic), PATIENCE)?;
+            anyhow::Ok(
+                metadata
+                    .topics()
+                    .iter()
+                    .flat_map(|topic| topic.partitions())
+                    .map(|partition| partition.id())
+                    .collect::<Vec<_>>(),
+            )
+        });
+        match found.await?? {
+            none if none.is_empty() => tokio::time::sleep(Duration::from_millis(100)).await,
+            found => return Ok(found),
+        }
+    }
+}
+
+fn assignment(
+    topic: &str,
+    partitions: impl IntoIterator<Item = i32>,
+    from: Offset,
+) -> Result<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    partitions
+        .into_iter()
+        .try_for_each(|partition| list.add_partition_offset(topic, partition, from))?;
+    Ok(list)
+}
+
+#[async_trait]
+impl Broker for Cluster {
+    fn description(&self) -> Description {
+        if self.is_mock {
+            Description::of_imitation("Apache Kafka")
+        } else {
+            Description {
+                name: "Apache Kafka".into(),
+                caveat: None,
+            }
+        }
+    }
+
+    async fn create(&self, name: &str) -> Result<Arc<dyn Queue>> {
+        let address = Address {
+            url: self.options.server.clone(),
+            queue: name.to_owned(),
+            dead_letter_queue: format!("{name}-dlq"),
+        };
+        if !self.is_mock {
+            let (admin, options) = self.admin()?;
+            // -1 takes the cluster's own replication factor.
+            let topics = [name, &address.dead_letter_queue].map(|topic| {
+                NewTopic::new(topic, self.options.partitions, TopicReplication::Fixed(-1))
+            });
+            all_done(admin.create_topics(&topics, &options).await?)?;
+        }
+        let producer = self.options.producer(self.limit)?;
+        partitions(&producer, name).await?;
+        let dead = &address.dead_letter_queue;
+        let dead_letters: BaseConsumer = self
+            .options
+            .consumer_config(dead)
+            .create()
+            .map_err(without_values)?;
+        dead_letters.assign(&assignment(
+            dead,
+            partitions(&producer, dead).await?,
+            Offset::Beginning,
+        )?)?;
+        Ok(Arc::new(Topic {
+            cluster: self.clone(),
+            address,
+            producer,
+            dead_letters,
+        }))
+    }
+}
+
+struct Topic {
+    cluster: Cluster,
+    address: Address,
+    producer: FutureProducer,
+    dead_letters: BaseConsumer,
+}
+
+#[async_trait]
+impl Queue for Topic {
+    fn address(&self) -> Address {
+        self.address.clone()
+    }
+
+    /// Records have no key or headers, since those would count toward the limit.
+    async fn publish(&self, _key: &str, body: Bytes) -> Result<String, PublishError> {
+        let record = FutureRecord::<(), [u8]>::to(&self.address.queue).payload(&body);
+        match self.producer.send(record, PATIENCE).await {
+            Ok(stored) => Ok(message_id(stored.partition, stored.offset)),
+            Err((error, _)) => Err(match error.rdkafka_error_code() {
+                Some(
+                    RDKafkaErrorCode::MessageSizeTooLarge | RDKafkaErrorCode::MessageBatchTooLarge,
+                ) => Code::PayloadTooLarge.into(),
+                Some(RDKafkaErrorCode::TopicAuthorizationFailed) => {
+                    PublishError::Denied(error.to_string())
+                }
+                _ => anyhow!("{error}").into(),
+            }),
+        }
+    }
+
+    async fn take_dead_letters(&self) -> Result<Vec<DeadLetter>> {
+        let records = std::iter::from_fn(|| self.dead_letters.poll(Duration::ZERO)).flatten();
+        let letters = records.map(|record| {
+            let header = |name| {
+                let header = record.headers()?.iter().find(|header| header.key == name)?;
+                std::str::from_utf8(header.value?).ok()
+            };
+            DeadLetter {
+                body: Bytes::copy_from_slice(record.payload().unwrap_or_default()),
+                code: header(CODE_HEADER).unwrap_or(UNSPECIFIED).to_owned(),
+                receive_count: header(RECEIVE_COUNT_HEADER).and_then(|count| count.parse().ok()),
+            }
+        });
+        Ok(letters.collect())
+    }
+
+    async fn remove(&self) -> Result<()> {
+        // The mock cluster has no such request, and keeps nothing once it ends.
+        if self.cluster.is_mock {
+            return Ok(());
+        }
+        let (admin, options) = self.cluster.admin()?;
+        all_done(
+            admin
+                .delete_topics(
+                    &[&self.address.queue, &self.address.dead_letter_queue],
+                    &options,
+                )
+                .await?,
+        )
+    }
+}
+
+fn message_id(partition: i32, offset: i64) -> String {
+    format!("{partition}:{offset}")
+}

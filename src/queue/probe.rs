@@ -1,0 +1,106 @@
+//! Finding the largest body that a broker takes, on a queue made for the purpose.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+
+use super::{Description, PublishError, Queue, Settings, connect, publish_with_retries};
+use crate::contract::Code;
+use crate::safety::connecting;
+
+/// Nothing larger is tried.
+pub const CEILING: u64 = 32 << 20;
+const EMPTY: &str = r#"{"p":""}"#;
+const PATIENCE: Duration = Duration::from_secs(20);
+
+pub struct Probed {
+    pub broker: Description,
+    /// [`CEILING`] if nothing was refused.
+    pub largest: u64,
+    pub publishes: u32,
+    /// Why the queue could not be removed.
+    pub left_behind: Option<String>,
+}
+
+/// The name in `queuelab limits` of the broker that a URL names.
+pub fn listed_name(url: &str) -> Option<&str> {
+    match url.split(':').next()? {
+        "amqp" | "amqps" => Some("rabbitmq"),
+        "bullmq" | "bullmqs" => Some("redis"),
+        "embedded" | "http" | "https" => None,
+        scheme => Some(scheme),
+    }
+}
+
+pub async fn probe(url: &str, expected: u64, allow_remote: bool) -> Result<Probed> {
+    let settings = Settings {
+        url: url.to_owned(),
+        limit: None,
+        visibility_timeout: Duration::from_secs(30),
+        max_receives: 5,
+        rest: None,
+    };
+    let (scratch, interrupted) = (tempfile::tempdir()?, crate::signals::interruption()?);
+    let broker = connecting(
+        "queue",
+        url,
+        connect(&settings, scratch.path(), allow_remote),
+    )
+    .await?;
+    let name = format!("queuelab-probe-{:08x}", rand::random::<u32>());
+    let queue = connecting("queue", url, broker.create(&name)).await?;
+    let found = tokio::select! {
+        found = search(queue.as_ref(), &name, expected.clamp(EMPTY.len() as u64, CEILING)) => found,
+        () = interrupted => Err(anyhow::anyhow!("interrupted")),
+    };
+    let left_behind = queue
+        .remove()
+        .await
+        .err()
+        .map(|error| format!("could not remove the queue {name}: {error:#}"));
+    let (largest, publishes) = found?;
+    Ok(Probed {
+        broker: broker.description(),
+        largest,
+        publishes,
+        left_behind,
+    })
+}
+
+/// Tries the expected limit and one byte more, which settles most brokers, and then bisects.
+async fn search(queue: &dyn Queue, name: &str, expected: u64) -> Result<(u64, u32)> {
+    let smallest = EMPTY.len() as u64;
+    let (mut taken, mut refused, mut publishes) = (smallest - 1, CEILING + 1, 0);
+    while refused - taken > 1 {
+        let guesses = [expected, expected + 1, (taken * 2).clamp(1 << 18, CEILING)];
+        let size = guesses
+            .into_iter()
+            .find(|size| taken < *size && *size < refused)
+            .unwrap_or(taken.midpoint(refused));
+        let body = Bytes::from(format!(
+            r#"{{"p":"{}"}}"#,
+            "a".repeat((size - smallest) as usize)
+        ));
+        let key = format!("{name}-{size}");
+        publishes += 1;
+        match publish_with_retries(|| queue.publish(&key, body.clone()), PATIENCE)
+            .await
+            .0
+        {
+            Ok(_) => taken = size,
+            Err(PublishError::Refused(code)) if code == Code::PayloadTooLarge.to_string() => {
+                refused = size
+            }
+            Err(error) => {
+                return Err(error).with_context(|| {
+                    format!("a body of {size} bytes failed, but not for its size")
+                });
+            }
+        }
+    }
+    if taken < smallest {
+        bail!("the broker took no body at all");
+    }
+    Ok((taken, publishes))
+}

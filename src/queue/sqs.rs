@@ -1,0 +1,418 @@
+//! Amazon SQS, standard and FIFO, with a redrive policy.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow};
+use async_trait::async_trait;
+use aws_config::retry::RetryConfig;
+use aws_config::{BehaviorVersion, Region};
+use aws_sdk_sqs::Client;
+use aws_sdk_sqs::config::Credentials;
+use aws_sdk_sqs::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_sqs::operation::send_message::builders::SendMessageFluentBuilder;
+use aws_sdk_sqs::types::{
+    Message, MessageAttributeValue, MessageSystemAttributeName, QueueAttributeName as Attribute,
+};
+use bytes::Bytes;
+
+use super::endpoint::{Service, variable};
+use super::feed::{Feed, Inlet};
+use super::{
+    Address, BROKER_REFUSED, Broker, CODE_HEADER, DeadLetter, Delivery, Description, PublishError,
+    Queue, RECEIVE_COUNT_HEADER, Receipt, Seat, Settings, Settlement, UNSPECIFIED,
+};
+use crate::contract::Code;
+use crate::size::Limit;
+
+const BATCH: usize = 10;
+const SMALLEST_LIMIT: u64 = 1024;
+const LONG_POLL_SECONDS: i32 = 20;
+
+#[derive(Clone)]
+pub struct Sqs {
+    client: Client,
+    endpoint: String,
+    is_fifo: bool,
+    is_imitation: bool,
+    settings: Settings,
+    rules: Limit,
+}
+
+impl Sqs {
+    pub async fn connect(settings: &Settings, allow_remote: bool) -> Result<Self> {
+        let service = Service::parse(
+            &settings.url,
+            &["fifo", "region"],
+            &["AWS_ENDPOINT_URL_SQS", "AWS_ENDPOINT_URL"],
+        )?;
+        service.require_local(allow_remote)?;
+        // Publishes are retried, and counted, in one place for all drivers.
+        let mut loader =
+            aws_config::defaults(BehaviorVersion::latest()).retry_config(RetryConfig::disabled());
+        let mut region = service.option("region").map(str::to_owned);
+        if service.is_local() {
+            // Left to itself, the SDK would go on to ask the instance metadata service.
+            region = region
+                .or(variable("AWS_REGION"))
+                .or(variable("AWS_DEFAULT_REGION"))
+                .or(Some("us-east-1".into()));
+            if variable("AWS_ACCESS_KEY_ID")
+                .and(variable("AWS_SECRET_ACCESS_KEY"))
+                .is_none()
+            {
+                loader = loader
+                    .credentials_provider(Credentials::new("test", "test", None, None, "queuelab"));
+            }
+        }
+        if let Some(region) = region {
+            loader = loader.region(Region::new(region));
+        }
+        let endpoint = service
+            .endpoint
+            .as_ref()
+            .map(|url| url.as_str().trim_end_matches('/').to_owned());
+        let shared = loader.load().await;
+        let region = shared
+            .region()
+            .context("no AWS region is set; set AWS_REGION, or add ?region=NAME")?;
+        let mut config = aws_sdk_sqs::config::Builder::from(&shared);
+        config.set_endpoint_url(endpoint.clone());
+        Ok(Self {
+            client: Client::from_conf(config.build()),
+            endpoint: endpoint.unwrap_or_else(|| format!("https://sqs.{region}.amazonaws.com")),
+            is_fifo: service.option("fifo").is_some_and(|value| value != "false"),
+            is_imitation: service.is_local(),
+            settings: settings.clone(),
+            rules: "sqs".parse().map_err(anyhow::Error::msg)?,
+        })
+    }
+
+    async fn create_queue(
+        &self,
+        name: &str,
+        mut attributes: Vec<(Attribute, String)>,
+    ) -> Result<String> {
+        let name = format!("{name}{}", if self.is_fifo { ".fifo" } else { "" });
+        attributes.extend(self.is_fifo.then(|| (Attribute::FifoQueue, "true".into())));
+        let request = self
+            .client
+            .create_queue()
+            .queue_name(name)
+            .set_attributes(Some(attributes.into_iter().collect()));
+        request
+            .send()
+            .await
+            .map_err(cause)?
+            .queue_url
+            .context("SQS gave no queue URL")
+    }
+
+    async fn create_main_queue(&self, name: &str, dead_letters: &str) -> Result<String> {
+        let asked = self
+            .client
+            .get_queue_attributes()
+            .queue_url(dead_letters)
+            .attribute_names(Attribute::QueueArn);
+        let arn = asked
+            .send()
+            .await
+            .map_err(cause)?
+            .attributes
+            .and_then(|mut all| all.remove(&Attribute::QueueArn));
+        let redrive = serde_json::json!({"deadLetterTargetArn": arn, "maxReceiveCount": self.settings.max_receives});
+        let visibility = self.settings.visibility_timeout.as_secs_f64().ceil();
+        let mut attributes = vec![
+            (Attribute::RedrivePolicy, redrive.to_string()),
+            (Attribute::VisibilityTimeout, visibility.to_string()),
+        ];
+        attributes.extend(self.settings.limit.map(|limit| {
+            (
+                Attribute::MaximumMessageSize,
+                limit.clamp(SMALLEST_LIMIT, self.rules.bytes()).to_string(),
+            )
+        }));
+        self.create_queue(name, attributes).await
+    }
+
+    /// On a FIFO queue each message is a group of its own, so that none waits for another.
+    fn send(&self, queue: &str, key: &str, body: &str) -> SendMessageFluentBuilder {
+        let key = self.is_fifo.then(|| key.to_owned());
+        self.client
+            .send_message()
+            .queue_url(queue)
+            .message_body(body)
+            .set_message_group_id(key.clone())
+            .set_message_deduplication_id(key)
+    }
+
+    async fn receive(&self, queue: &str, max: usize, wait_seconds: i32) -> Result<Vec<Message>> {
+        let request = self
+            .client
+            .receive_message()
+            .queue_url(queue)
+            .max_number_of_messages(max as i32)
+            .wait_time_seconds(wait_seconds)
+            .message_system_attribute_names(MessageSystemAttributeName::ApproximateReceiveCount)
+            .message_attribute_names("All");
+        Ok(request
+            .send()
+            .await
+            .map_err(cause)?
+            .messages
+            .unwrap_or_default())
+    }
+
+    async fn delete(&self, queue: &str, message: &Message) -> Result<()> {
+        let request = self
+            .client
+            .delete_message()
+            .queue_url(queue)
+            .set_receipt_handle(message.receipt_handle.clone());
+        request.send().await.map(drop).map_err(cause)
+    }
+
+    async fn delete_queue(&self, queue: &str) -> Result<()> {
+        self.client
+            .delete_queue()
+            .queue_url(queue)
+            .send()
+            .await
+            .map(drop)
+            .map_err(cause)
+    }
+}
+
+#[async_trait]
+impl Broker for Sqs {
+    fn description(&self) -> Description {
+        let kind = if self.is_fifo { "FIFO" } else { "standard" };
+        if self.is_imitation {
+            Description::of_imitation(&format!("Amazon SQS ({kind})"))
+        } else {
+            Description {
+                name: format!("Amazon SQS ({kind})"),
+                caveat: None,
+            }
+        }
+    }
+
+    async fn create(&self, name: &str) -> Result<Arc<dyn Queue>> {
+        let dead_letter_queue = self
+            .create_queue(&format!("{name}-dlq"), Vec::new())
+            .await?;
+        let queue = self.create_main_queue(name, &dead_letter_queue).await;
+        if queue.is_err() {
+            let _ = self.delete_queue(&dead_letter_queue).await;
+        }
+        Ok(Arc::new(SqsQueue {
+            sqs: self.clone(),
+            address: Address {
+                url: self.endpoint.clone(),
+                queue: queue?,
+                dead_letter_queue,
+            },
+        }))
+    }
+}
+
+struct SqsQueue {
+    sqs: Sqs,
+    address: Address,
+}
+
+#[async_trait]
+impl Queue for SqsQueue {
+    fn address(&self) -> Address {
+        self.address.clone()
+    }
+
+    async fn publish(&self, key: &str, body: Bytes) -> Result<String, PublishError> {
+        // Imitations count characters and take any of them, so the documented rules are applied here.
+        if self
+            .sqs
+            .settings
+            .limit
+            .is_some_and(|limit| body.len() as u64 > limit)
+        {
+            return Err(Code::PayloadTooLarge.into());
+        }
+        let text = std::str::from_utf8(&body)
+            .ok()
+            .filter(|_| self.sqs.rules.forbidden_character(&body).is_none());
+        let error = match self
+            .sqs
+            .send(
+                &self.address.queue,
+                key,
+                text.ok_or(Code::ForbiddenCharacter)?,
+            )
+            .send()
+            .await
+        {
+            Ok(sent) => return Ok(sent.message_id.context("SQS gave no message id")?),
+            Err(error) => error,
+        };
+        let status = error.raw_response().map(|reply| reply.status().as_u16());
+        Err(match error.code().unwrap_or_default() {
+            _ if status == Some(413)
+                || error
+                    .message()
+                    .is_some_and(|text| text.contains("must be shorter than")) =>
+            {
+                Code::PayloadTooLarge.into()
+            }
+            "InvalidMessageContents" => Code::ForbiddenCharacter.into(),
+            "InvalidParameterValue" | "MissingParameter" => {
+                PublishError::Refused(BROKER_REFUSED.into())
+            }
+            code if code.contains("Throttl") => PublishError::Throttled { retry_after: None },
+            _ if status.is_some_and(|status| (400..500).contains(&status)) => {
+                PublishError::Denied(cause(error).to_string())
+            }
+            _ => cause(error).into(),
+        })
+    }
+
+    async fn take_dead_letters(&self) -> Result<Vec<DeadLetter>> {
+        let (queue, mut letters) = (&self.address.dead_letter_queue, Vec::new());
+        while let Some(messages) = self
+            .sqs
+            .receive(queue, BATCH, 0)
+            .await
+            .ok()
+            .filter(|messages| !messages.is_empty())
+        {
+            for message in messages {
+                if self.sqs.delete(queue, &message).await.is_err() {
+                    continue;
+                }
+                let attribute = |name| message.message_attributes()?.get(name)?.string_value();
+                // A redriven message keeps its count, to which this receive has added one.
+                let redriven =
+                    Some(receive_count(&message).saturating_sub(1)).filter(|count| *count > 0);
+                letters.push(DeadLetter {
+                    code: attribute(CODE_HEADER).unwrap_or(UNSPECIFIED).to_owned(),
+                    receive_count: attribute(RECEIVE_COUNT_HEADER)
+                        .and_then(|count| count.parse().ok())
+                        .or(redriven),
+                    body: message.body.unwrap_or_default().into(),
+                });
+            }
+        }
+        Ok(letters)
+    }
+
+    async fn remove(&self) -> Result<()> {
+        let main = self.sqs.delete_queue(&self.address.queue).await;
+        self.sqs
+            .delete_queue(&self.address.dead_letter_queue)
+            .await
+            .and(main)
+    }
+}
+
+pub async fn consume(settings: &Settings, address: &Address, seat: Seat) -> Result<Feed> {
+    let queue = Arc::new(SqsQueue {
+        sqs: Sqs::connect(settings, true).await?,
+        address: address.clone(),
+    });
+    let mut feed = Feed::new();
+    for _ in 0..seat.concurrency.div_ceil(BATCH) {
+        let queue = queue.clone();
+        feed.keep_running(move |inlet| poll(queue.clone(), seat.concurrency.min(BATCH), inlet));
+    }
+    Ok(feed)
+}
+
+async fn poll(queue: Arc<SqsQueue>, max: usize, inlet: Inlet) -> Result<()> {
+    // An imitation goes on serving the poll of a killed worker, which hides the next message.
+    let wait = if queue.sqs.is_imitation {
+        1
+    } else {
+        LONG_POLL_SECONDS
+    };
+    for message in queue.sqs.receive(&queue.address.queue, max, wait).await? {
+        let delivery = Delivery {
+            message_id: message.message_id.clone().unwrap_or_default(),
+            receive_count: receive_count(&message),
+            body: message.body.clone().unwrap_or_default().into(),
+            receipt: Box::new(Received {
+                queue: queue.clone(),
+                message,
+            }),
+        };
+        inlet.deliver(delivery).await;
+    }
+    Ok(())
+}
+
+struct Received {
+    queue: Arc<SqsQueue>,
+    message: Message,
+}
+
+#[async_trait]
+impl Receipt for Received {
+    async fn settle(self: Box<Self>, settlement: Settlement) -> Result<()> {
+        let (SqsQueue { sqs, address }, message) = (self.queue.as_ref(), &self.message);
+        match settlement {
+            Settlement::Ack => {}
+            Settlement::Retry { after } => {
+                let request = sqs
+                    .client
+                    .change_message_visibility()
+                    .queue_url(&address.queue)
+                    .set_receipt_handle(message.receipt_handle.clone())
+                    .visibility_timeout(after.as_secs_f64().ceil() as i32);
+                return request.send().await.map(drop).map_err(cause);
+            }
+            Settlement::DeadLetter { code } => {
+                let text = |value: String| {
+                    MessageAttributeValue::builder()
+                        .data_type("String")
+                        .string_value(value)
+                        .build()
+                };
+                let copy = sqs
+                    .send(
+                        &address.dead_letter_queue,
+                        message.message_id().unwrap_or_default(),
+                        message.body().unwrap_or_default(),
+                    )
+                    .message_attributes(CODE_HEADER, text(code)?)
+                    .message_attributes(
+                        RECEIVE_COUNT_HEADER,
+                        text(receive_count(message).to_string())?,
+                    );
+                copy.send().await.map_err(cause)?;
+            }
+        }
+        sqs.delete(&address.queue, message).await
+    }
+}
+
+fn receive_count(message: &Message) -> u32 {
+    let count = message
+        .attributes()
+        .and_then(|all| all.get(&MessageSystemAttributeName::ApproximateReceiveCount));
+    count.and_then(|count| count.parse().ok()).unwrap_or(1)
+}
+
+/// The service's own words, or the innermost reason why it could not be reached.
+fn cause<E: ProvideErrorMetadata + std::error::Error + Send + Sync + 'static>(
+    error: SdkError<E>,
+) -> anyhow::Error {
+    match error.code() {
+        // The message of a signature error quotes the request, with its session token.
+        Some(code) => anyhow!(
+            "SQS answered {code}: {}",
+            error
+                .message()
+                .unwrap_or_default()
+                .lines()
+                .next()
+                .unwrap_or_default()
+        ),
+        None => anyhow!("{}", anyhow::Error::new(error).root_cause()),
+    }
+}
