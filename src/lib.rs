@@ -1,12 +1,15 @@
 //! Measure inline against reference queue messages: exact sizes, delay and database load.
 //!
-//! The library side is the admission function, so that a service's own tests can judge its
-//! serialised messages as the `queuelab` command does.
+//! The library lets a service's own tests judge its serialised messages as the `queuelab` command
+//! does: [`Budget`] for size headroom, and [`Contract`] for admission against a [`Schema`].
+
+#![warn(missing_docs)]
 
 #[doc(hidden)]
 pub mod cli;
 
 mod analysis;
+mod budget;
 mod capture;
 mod contract;
 mod corpus;
@@ -32,4 +35,5 @@ mod units;
 mod verdict;
 mod worker;
 
+pub use budget::Budget;
 pub use contract::{Admitted, Code, Contract, Rejection, Schema};

@@ -21,10 +21,6 @@ impl FromIterator<u64> for Delays {
 }
 
 impl Delays {
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
     /// In milliseconds, by nearest rank: infinite if it falls on a job that never completed, and
     /// `None` if there are no jobs.
     pub fn percentile(&self, percent: usize) -> Option<f64> {

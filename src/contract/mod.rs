@@ -14,7 +14,6 @@ use serde_json::{Number, Value};
 pub use code::Code;
 pub use rejection::Rejection;
 pub use schema::Schema;
-pub(crate) use versions::Accepts;
 
 use faults::Checker;
 use path::Pointer;
@@ -45,22 +44,10 @@ impl Contract {
     }
 
     /// A contract that accepts each schema at the versions that its `const` or `enum` declares.
-    /// A schema that declares none is the one for unversioned messages.
+    /// A schema that declares none is the one for unversioned messages. `version_field` is a JSON
+    /// Pointer or a top-level name, and `schema_version` by default.
     pub(crate) fn accepting(
         schemas: Vec<Schema>,
-        version_field: Option<&str>,
-        limit: u64,
-    ) -> Result<Self> {
-        let declared = schemas
-            .into_iter()
-            .map(|schema| (Accepts::Declared, schema));
-        Self::accepting_at(declared.collect(), version_field, limit)
-    }
-
-    /// A contract that is told which messages each schema is for. `version_field` is a JSON
-    /// Pointer or a top-level name, and `schema_version` by default.
-    pub(crate) fn accepting_at(
-        schemas: Vec<(Accepts, Schema)>,
         version_field: Option<&str>,
         limit: u64,
     ) -> Result<Self> {
@@ -81,15 +68,6 @@ impl Contract {
     /// The accepted versions, in rising order.
     pub(crate) fn accepted_versions(&self) -> Vec<i64> {
         self.versions.numbered.keys().copied().collect()
-    }
-
-    /// A key as outputs may show it: itself if a schema names it or it is a plain identifier.
-    pub(crate) fn shown_key<'a>(&self, key: &'a str) -> &'a str {
-        if self.versions.checkers().any(|checker| checker.names(key)) {
-            key
-        } else {
-            path::shown_unknown_key(key)
-        }
     }
 
     /// Judges a message body exactly as it is.

@@ -106,12 +106,7 @@ impl Schema {
         &self.0.validator
     }
 
-    /// The file that the schema was read from.
-    pub(crate) fn source(&self) -> Option<&Path> {
-        self.0.file.as_ref().map(|file| file.path.as_path())
-    }
-
-    /// The line of that file where the keyword at `pointer` stands.
+    /// The line of the schema's file where the keyword at `pointer` stands.
     pub(crate) fn line_of(&self, pointer: &str) -> Option<usize> {
         self.0
             .file

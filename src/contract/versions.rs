@@ -15,15 +15,6 @@ const USUAL_FIELD: &str = "schema_version";
 const MOST_SUBSCHEMAS: u32 = 2_000;
 const DEEPEST_SUBSCHEMA: u32 = 32;
 
-/// The messages that a schema is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Accepts {
-    /// The versions in its own `const` or `enum`; if it has none, unversioned messages.
-    Declared,
-    Version(i64),
-    Unversioned,
-}
-
 #[derive(Clone, Debug, Default)]
 pub struct Versions {
     pub field: Option<Pointer>,
@@ -34,7 +25,7 @@ pub struct Versions {
 }
 
 impl Versions {
-    pub fn new(schemas: Vec<(Accepts, Schema)>, named_field: Option<&str>) -> Result<Self> {
+    pub fn new(schemas: Vec<Schema>, named_field: Option<&str>) -> Result<Self> {
         ensure!(!schemas.is_empty(), "a contract needs at least one schema");
         ensure!(
             named_field != Some(""),
@@ -44,33 +35,19 @@ impl Versions {
         let alone = schemas.len() == 1;
         let mut versions = Self::default();
         let mut version_optional = None;
-        for (accepts, schema) in &schemas {
+        for schema in &schemas {
             let checker = Arc::new(Checker::new(schema)?);
             let mut declared = Declaration::of(schema.document(), &field);
             if alone && named_field.is_none() && !declared.required {
                 declared.versions.clear();
             }
-            match accepts {
-                Accepts::Version(version) => versions.add(*version, &checker)?,
-                Accepts::Declared if !declared.versions.is_empty() => {
-                    for version in declared.versions {
-                        versions.add(version, &checker)?;
-                    }
-                    if !alone && !declared.required {
-                        version_optional.get_or_insert(checker);
-                    }
-                }
-                Accepts::Declared if alone && named_field.is_some() => versions.any = Some(checker),
-                Accepts::Declared | Accepts::Unversioned => {
-                    if versions.unversioned.replace(checker).is_some() {
-                        bail!(
-                            "two schemas declare no version; give each an integer `const` at {}, \
-                             or say which version each is for",
-                            field.as_str()
-                        );
-                    }
-                }
-            }
+if !declared.versions.is_empty() {
+for version in declared.versions { versions.add(version, &checker)?; }
+if !alone && !declared.required { version_optional.get_or_insert(checker); }
+} else if alone && named_field.is_some() { versions.any = Some(checker); }
+else if versions.unversioned.replace(checker).is_some() {
+bail!("two schemas declare no version; give each an integer `const` at {}", field.as_str());
+}
         }
         versions.unversioned = versions.unversioned.or(version_optional);
         if !versions.numbered.is_empty() || named_field.is_some() {
@@ -82,11 +59,6 @@ impl Versions {
     pub fn checker_at(&self, version: i64) -> Option<&Checker> {
         let checker = self.numbered.get(&version).or(self.any.as_ref());
         checker.map(Arc::as_ref)
-    }
-
-    pub fn checkers(&self) -> impl Iterator<Item = &Checker> {
-        let others = self.unversioned.iter().chain(&self.any);
-        self.numbered.values().chain(others).map(Arc::as_ref)
     }
 
     fn add(&mut self, version: i64, checker: &Arc<Checker>) -> Result<()> {
