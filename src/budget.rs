@@ -26,8 +26,14 @@ impl Budget {
     /// `limit` is a size such as `256KiB` or a name from `queuelab limits`; `headroom` is a share
     /// of it, such as `20%`.
     pub fn new(limit: &str, headroom: &str) -> Result<Self> {
-        let transport = Transport { limit: limit.parse().map_err(Error::msg)?, ..Transport::default() };
-        Ok(Self { transport, headroom: headroom.parse().map_err(Error::msg)? })
+        let transport = Transport {
+            limit: limit.parse().map_err(Error::msg)?,
+            ..Transport::default()
+        };
+        Ok(Self {
+            transport,
+            headroom: headroom.parse().map_err(Error::msg)?,
+        })
     }
 
     /// Counts messages after these wrappers, innermost first, such as `gzip,base64`.
@@ -44,16 +50,30 @@ impl Budget {
 
     /// The largest wrapped message that leaves the headroom.
     pub fn bytes(&self) -> u64 {
-        self.headroom.budget(self.transport.limit.bytes()).saturating_sub(self.transport.overhead())
+        self.headroom
+            .budget(self.transport.limit.bytes())
+            .saturating_sub(self.transport.overhead())
     }
 
     /// Gives the bytes that travel for a serialised message, or says why it does not fit. The
     /// error never quotes the message.
     pub fn check(&self, body: &[u8]) -> Result<u64> {
-        let Transport { encoder, wrappers, limit, .. } = &self.transport;
+        let Transport {
+            encoder,
+            wrappers,
+            limit,
+            ..
+        } = &self.transport;
         let travelling = wrappers.wrap(body, *encoder);
         let bytes = travelling.len() as u64;
-        ensure!(bytes <= self.bytes(), "{} bytes travel, but {} headroom allows {} ({})", grouped(bytes), self.headroom, grouped(self.bytes()), self.transport);
+        ensure!(
+            bytes <= self.bytes(),
+            "{} bytes travel, but {} headroom allows {} ({})",
+            grouped(bytes),
+            self.headroom,
+            grouped(self.bytes()),
+            self.transport
+        );
         match limit.forbidden_character(&travelling) {
             Some(offset) => anyhow::bail!("the broker refuses the character at byte {offset}"),
             None => Ok(bytes),

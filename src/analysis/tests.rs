@@ -7,7 +7,9 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, LogNormal, Normal};
 
 use super::{Summary, Tally};
-use crate::history::{ArmManifest, Block, BlockEnd, DeadLetter, End, Event, Manifest, Offer, Phase, Sent, Shard};
+use crate::history::{
+    ArmManifest, Block, BlockEnd, DeadLetter, End, Event, Manifest, Offer, Phase, Sent, Shard,
+};
 use crate::scenario::{Decide, Rate, Span};
 use crate::verdict::Verdict;
 
@@ -34,11 +36,18 @@ struct Synthetic {
     seed: u64,
 }
 
-const USUAL: Synthetic = Synthetic { jobs: 200, shards: 1, seed: 1 };
+const USUAL: Synthetic = Synthetic {
+    jobs: 200,
+    shards: 1,
+    seed: 1,
+};
 
 impl Synthetic {
     fn manifest(&self) -> Manifest {
-        let arm = |name: &str| ArmManifest { name: name.into(), ..ArmManifest::default() };
+        let arm = |name: &str| ArmManifest {
+            name: name.into(),
+            ..ArmManifest::default()
+        };
         Manifest {
             arms: vec![arm("inline"), arm("reference")],
             rate: Some(Rate::PerSecond(RATE)),
@@ -46,7 +55,10 @@ impl Synthetic {
             pairs: PAIRS,
             limit: 1000,
             budget: 800,
-            rule: Decide { p95: Some(Span(Duration::from_millis(250))), ..Decide::default() },
+            rule: Decide {
+                p95: Some(Span(Duration::from_millis(250))),
+                ..Decide::default()
+            },
             sees_dead_letters: true,
             ..Manifest::default()
         }
@@ -56,37 +68,102 @@ impl Synthetic {
         let mut tally = Tally::new(self.manifest());
         for index in 0..self.shards {
             tally.begin_shard();
-            let (shard, mut order) = (Shard { index, count: self.shards }, Xoshiro256PlusPlus::seed_from_u64(self.seed));
+            let (shard, mut order) = (
+                Shard {
+                    index,
+                    count: self.shards,
+                },
+                Xoshiro256PlusPlus::seed_from_u64(self.seed),
+            );
             for pair in 0..PAIRS {
                 let first = order.random_range(0..2);
                 for (block, arm) in [(pair * 2, first), (pair * 2 + 1, 1 - first)] {
-                    self.block(shard, pair, block, arm, &mut fate).into_iter().for_each(|event| tally.add(event).unwrap());
+                    self.block(shard, pair, block, arm, &mut fate)
+                        .into_iter()
+                        .for_each(|event| assert!(tally.add(event)));
                 }
             }
-            tally.add(Event::End(End::default())).unwrap();
+            assert!(tally.add(Event::End(End::default())));
         }
         Summary::of(&tally, Vec::new())
     }
 
-    fn block(&self, shard: Shard, pair: u32, block: u32, arm: usize, fate: &mut impl FnMut(Place) -> Fate) -> Vec<Event> {
+    fn block(
+        &self,
+        shard: Shard,
+        pair: u32,
+        block: u32,
+        arm: usize,
+        fate: &mut impl FnMut(Place) -> Fate,
+    ) -> Vec<Event> {
         let (start, first_job) = (u64::from(block) * 60_000_000, u64::from(pair) * self.jobs);
-        let mut events = vec![Event::Block(Block { block, arm, phase: Phase::Pair, pair, first_job, jobs: self.jobs, rate: Rate::PerSecond(RATE), concurrency: 1, at: start })];
+        let mut events = vec![Event::Block(Block {
+            block,
+            arm,
+            phase: Phase::Pair,
+            pair,
+            first_job,
+            jobs: self.jobs,
+            rate: Rate::PerSecond(RATE),
+            concurrency: 1,
+            at: start,
+        })];
         for index in (0..self.jobs).filter(|index| shard.owns(first_job + index)) {
-            let (job, due) = (first_job + index, start + (index as f64 * 1e6 / RATE) as u64);
-            events.push(Event::Offer(Offer { block, arm, job, due, published: Some(1), bytes: 100, hash: Some(job), ..Offer::default() }));
-            events.extend(match fate(Place { arm, pair, block, index }) {
-                Fate::SentAfterMs(ms) => Some(Event::Sent(Sent { arm, job, at: due + (ms * 1000.0) as u64, key: Some(job), hash: Some(job), by_email: false })),
-                Fate::DeadLettered => Some(Event::DeadLetter(DeadLetter { arm, job: Some(job), at: due, code: "SEND_FAILED".into(), receives: Some(5) })),
-                Fate::Lost => None,
-            });
+            let (job, due) = (
+                first_job + index,
+                start + (index as f64 * 1e6 / RATE) as u64,
+            );
+            events.push(Event::Offer(Offer {
+                block,
+                arm,
+                job,
+                due,
+                published: Some(1),
+                bytes: 100,
+                hash: Some(job),
+                ..Offer::default()
+            }));
+            events.extend(
+                match fate(Place {
+                    arm,
+                    pair,
+                    block,
+                    index,
+                }) {
+                    Fate::SentAfterMs(ms) => Some(Event::Sent(Sent {
+                        arm,
+                        job,
+                        at: due + (ms * 1000.0) as u64,
+                        key: Some(job),
+                        hash: Some(job),
+                        by_email: false,
+                    })),
+                    Fate::DeadLettered => Some(Event::DeadLetter(DeadLetter {
+                        arm,
+                        job: Some(job),
+                        at: due,
+                        code: "SEND_FAILED".into(),
+                        receives: Some(5),
+                    })),
+                    Fate::Lost => None,
+                },
+            );
         }
-        events.push(Event::BlockEnd(Box::new(BlockEnd { block, at: start + 59_000_000, backlog: Some(0), ..BlockEnd::default() })));
+        events.push(Event::BlockEnd(Box::new(BlockEnd {
+            block,
+            at: start + 59_000_000,
+            backlog: Some(0),
+            ..BlockEnd::default()
+        })));
         events
     }
 }
 
 fn check(summary: &Summary, name: &str) -> Verdict {
-    let found = summary.checks.iter().find(|check| check.name == name && check.arm.as_deref() == Some("reference"));
+    let found = summary
+        .checks
+        .iter()
+        .find(|check| check.name == name && check.arm.as_deref() == Some("reference"));
     found.unwrap_or_else(|| panic!("no check {name}")).verdict
 }
 
@@ -99,8 +176,15 @@ fn a_healthy_history_passes() {
 #[test]
 fn stalls_of_a_second_in_five_blocks_of_twenty_cannot_pass() {
     let summary = USUAL.summary(|place| {
-        let is_stalled = place.arm != BASELINE && place.pair % 4 == 0 && (20..120).contains(&place.index);
-        Fate::SentAfterMs(5.0 + if is_stalled { (120 - place.index) as f64 * 10.0 } else { 0.0 })
+        let is_stalled =
+            place.arm != BASELINE && place.pair % 4 == 0 && (20..120).contains(&place.index);
+        Fate::SentAfterMs(
+            5.0 + if is_stalled {
+                (120 - place.index) as f64 * 10.0
+            } else {
+                0.0
+            },
+        )
     });
     assert_ne!(summary.verdict, Verdict::Pass);
     assert_ne!(check(&summary, "p95"), Verdict::Pass);
@@ -115,7 +199,13 @@ fn a_worker_slower_than_the_rate_does_not_keep_up() {
 #[test]
 fn one_lost_or_dead_lettered_job_prevents_a_pass() {
     for bad in [|| Fate::Lost, || Fate::DeadLettered] {
-        let summary = USUAL.summary(|place| if (place.arm, place.pair, place.index) == (1, 7, 7) { bad() } else { Fate::SentAfterMs(5.0) });
+        let summary = USUAL.summary(|place| {
+            if (place.arm, place.pair, place.index) == (1, 7, 7) {
+                bad()
+            } else {
+                Fate::SentAfterMs(5.0)
+            }
+        });
         assert_eq!(summary.verdict, Verdict::Fail);
     }
 }
@@ -123,10 +213,17 @@ fn one_lost_or_dead_lettered_job_prevents_a_pass() {
 #[test]
 fn shards_merge_to_exactly_the_figures_of_one_run() {
     // Each shard has delays of its own, so that averaging percentiles would show.
-    let fate = |place: Place| Fate::SentAfterMs((1 + place.index % 4 * 20 + place.index % 7 + u64::from(place.block % 3)) as f64);
+    let fate = |place: Place| {
+        Fate::SentAfterMs(
+            (1 + place.index % 4 * 20 + place.index % 7 + u64::from(place.block % 3)) as f64,
+        )
+    };
     let figures = |shards| {
         let json = serde_json::to_value(Synthetic { shards, ..USUAL }.summary(fate)).unwrap();
-        (json["arms"]["reference"]["delay_ms"].clone(), json["comparisons"].clone())
+        (
+            json["arms"]["reference"]["delay_ms"].clone(),
+            json["comparisons"].clone(),
+        )
     };
     assert_eq!(figures(4), figures(1));
 }
@@ -135,15 +232,31 @@ fn shards_merge_to_exactly_the_figures_of_one_run() {
 fn differences_found(histories: u64, shift: f64) -> usize {
     let differs = |seed: &u64| {
         let mut rng = Xoshiro256PlusPlus::seed_from_u64(seed ^ 0x5eed);
-        let (step, job) = (Normal::new(0.01, 0.08).unwrap(), LogNormal::new(1.5, 0.4).unwrap());
+        let (step, job) = (
+            Normal::new(0.01, 0.08).unwrap(),
+            LogNormal::new(1.5, 0.4).unwrap(),
+        );
         let mut drift = 0.0_f64;
-        let summary = Synthetic { jobs: 40, shards: 1, seed: *seed }.summary(|place| {
+        let summary = Synthetic {
+            jobs: 40,
+            shards: 1,
+            seed: *seed,
+        }
+        .summary(|place| {
             if place.index == 0 {
                 drift += step.sample(&mut rng);
             }
-            Fate::SentAfterMs(job.sample(&mut rng) * drift.exp() * if place.arm == BASELINE { 1.0 } else { shift })
+            Fate::SentAfterMs(
+                job.sample(&mut rng)
+                    * drift.exp()
+                    * if place.arm == BASELINE { 1.0 } else { shift },
+            )
         });
-        let p95 = summary.comparisons.iter().find(|comparison| comparison.metric == "p95").unwrap();
+        let p95 = summary
+            .comparisons
+            .iter()
+            .find(|comparison| comparison.metric == "p95")
+            .unwrap();
         p95.low.unwrap() > 1.0 || p95.high.unwrap() < 1.0
     };
     (0..histories).filter(differs).count()

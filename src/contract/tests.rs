@@ -2,7 +2,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
-use super::{Accepts, Code, Contract, Schema};
+use super::{Code, Contract, Schema};
 
 fn schema(document: Value) -> Schema {
     Schema::new(document).unwrap()
@@ -61,12 +61,13 @@ fn only_a_required_integer_constant_is_a_version_field() {
 
 #[test]
 fn each_version_is_judged_by_its_own_schema() {
-    let needs = |name: &str| schema(json!({"required": [name]}));
     let schemas = vec![
-        (Accepts::Unversioned, needs("old")),
-        (Accepts::Version(2), needs("new")),
+        schema(json!({"required": ["old"]})),
+        schema(
+            json!({"required": ["meta", "new"], "properties": {"meta": {"required": ["v"], "properties": {"v": {"const": 2}}}}}),
+        ),
     ];
-    let contract = Contract::accepting_at(schemas, Some("/meta/v"), 1_000).unwrap();
+    let contract = Contract::accepting(schemas, Some("/meta/v"), 1_000).unwrap();
     assert_eq!(fault(&contract, "{}").1, "/old");
     assert_eq!(fault(&contract, r#"{"meta":{"v":2}}"#).1, "/new");
     let twice = vec![schema(versioned(1)), schema(versioned(1))];

@@ -41,13 +41,21 @@ impl Versions {
             if alone && named_field.is_none() && !declared.required {
                 declared.versions.clear();
             }
-if !declared.versions.is_empty() {
-for version in declared.versions { versions.add(version, &checker)?; }
-if !alone && !declared.required { version_optional.get_or_insert(checker); }
-} else if alone && named_field.is_some() { versions.any = Some(checker); }
-else if versions.unversioned.replace(checker).is_some() {
-bail!("two schemas declare no version; give each an integer `const` at {}", field.as_str());
-}
+            if !declared.versions.is_empty() {
+                for version in declared.versions {
+                    versions.add(version, &checker)?;
+                }
+                if !alone && !declared.required {
+                    version_optional.get_or_insert(checker);
+                }
+            } else if alone && named_field.is_some() {
+                versions.any = Some(checker);
+            } else if versions.unversioned.replace(checker).is_some() {
+                bail!(
+                    "two schemas declare no version; give each an integer `const` at {}",
+                    field.as_str()
+                );
+            }
         }
         versions.unversioned = versions.unversioned.or(version_optional);
         if !versions.numbered.is_empty() || named_field.is_some() {

@@ -1,0 +1,20 @@
+//! Behaviour, through the real binary. Ignored tests need the packages and servers that
+//! `scripts/test-all.sh` installs.
+
+mod bad_input;
+mod brokers;
+mod compatibility;
+mod gate;
+mod generate;
+mod page;
+mod peers;
+mod privacy;
+mod replay;
+mod run;
+mod schema_suite;
+mod shadow;
+mod shards;
+mod size;
+mod support;
+mod verify;
+mod workers;

@@ -1,0 +1,63 @@
+//! Reports in a real browser.
+
+use crate::support::*;
+
+/// Appended to a copy of the page, to write what the browser laid out into its title.
+const INSPECTION: &str = "<script>document.title = 'found ' + JSON.stringify({
+  charts: [...document.querySelectorAll('figure svg')].filter(chart => chart.getBoundingClientRect().height > 50).length,
+  requests: performance.getEntriesByType('resource').length + document.querySelectorAll('[src], link[href]:not([href^=data])').length,
+  overflows: document.documentElement.scrollWidth > innerWidth,
+  opening: document.body.innerText.slice(0, 200).toLowerCase(),
+})</script>";
+
+fn inspect(lab: &Lab, page: String, width: u32) -> serde_json::Value {
+    lab.write("inspected.html", page + INSPECTION);
+    let offline = "--no-first-run --disable-background-networking --disable-component-update --disable-sync --disable-quic --host-resolver-rules='MAP * ~NOTFOUND'";
+    let dom = lab.shell(&format!("chromium --headless --no-sandbox --disable-gpu {offline} --user-data-dir=profile --window-size={width},900 --dump-dom inspected.html")).exits(0).stdout;
+    serde_json::from_str(
+        dom.split("<title>found ")
+            .nth(1)
+            .unwrap()
+            .split("</title>")
+            .next()
+            .unwrap(),
+    )
+    .unwrap()
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn pages_open_with_the_verdict_draw_their_charts_and_fetch_nothing() {
+    let lab = Lab::new();
+    let run = lab.json("report tests/fixtures/format-1/run --out run");
+    let shadow = lab.json(&format!(
+        "shadow tests/fixtures/captures/plain.jsonl --schema {REMINDER} --out shadow"
+    ));
+    for (folder, summary, charts) in [("run", run, 7.0), ("shadow", shadow, 2.0)] {
+        for width in [1200, 500] {
+            let found = inspect(&lab, lab.read(&format!("{folder}/report.html")), width);
+            assert!(
+                number(&found["charts"]) >= charts
+                    && found["requests"] == 0
+                    && found["overflows"] == false,
+                "{folder}: {found}"
+            );
+            assert!(
+                found["opening"]
+                    .as_str()
+                    .unwrap()
+                    .contains(summary["verdict"].as_str().unwrap()),
+                "{found}"
+            );
+        }
+    }
+    let planted = inspect(
+        &lab,
+        lab.read("run/report.html") + "<img src=absent.png style='width:3000px;max-width:none'>",
+        1200,
+    );
+    assert!(
+        planted["requests"] != 0 && planted["overflows"] == true,
+        "{planted}"
+    );
+}

@@ -1,0 +1,111 @@
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::support::*;
+
+fn in_seconds(seconds: u64) -> u64 {
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap()
+        .as_secs()
+        + seconds
+}
+
+#[test]
+fn shards_merge_and_a_missing_repeated_or_mismatched_one_is_named() {
+    let lab = Lab::alone();
+    lab.edit(REMINDERS, "pairs = 20", "slack = \"400ms\"\nwarmup = 10");
+    let run = format!(
+        "run {REMINDERS} --rate 100 --messages 20 --pairs 6 --start-at {}",
+        in_seconds(8)
+    );
+    let shards = [0, 1].map(|index| {
+        lab.start(&format!(
+            "{run} --shard {index}/2 --out shard{index} --warn-only"
+        ))
+    });
+    shards
+        .into_iter()
+        .for_each(|shard| drop(shard.finish().exits(0)));
+    let merged = lab.json("report shard0 shard1");
+    assert_verdict(&merged, "pass");
+    assert_eq!(merged["arms"]["reference"]["completed"], 120);
+
+    lab.run(&format!("{run} --shard 1/2 --seed 9 --out other"));
+    lab.write("again/history.jsonl", lab.read("shard0/history.jsonl"));
+    for (folders, fault) in [
+        ("shard0", "missing"),
+        ("shard0 again shard1", "more than once"),
+        ("shard0 other", "seed"),
+    ] {
+        lab.run(&format!("report {folders}")).exits(3).says(fault);
+    }
+}
+
+#[test]
+fn separate_runs_are_set_side_by_side() {
+    let lab = Lab::new();
+    for folder in ["first", "second"] {
+        lab.run(&format!(
+            "run {REMINDERS} --messages 20 --pairs 1 --out {folder}"
+        ));
+    }
+    assert_eq!(
+        list(&lab.json("report first second --out both")["runs"]).len(),
+        2
+    );
+    assert!(lab.read("both/report.html").contains("second"));
+}
+
+#[test]
+#[ignore = "needs kube-apiserver, etcd, RabbitMQ and PostgreSQL"]
+fn the_kubernetes_job_is_accepted_and_its_command_lines_run() {
+    let lab = Lab::alone();
+    let print = |start: u64| {
+        let printed = lab.run(&format!("kubernetes {REMINDERS} --image example.invalid/queuelab --start-at {start} -- --rate 100 --messages 40 --pairs 1")).exits(0);
+        lab.write("job.json", printed.stdout);
+    };
+    print(in_seconds(0));
+    lab.write(
+        "planted.json",
+        lab.read("job.json")
+            .replace("\"completions\"", "\"completion\""),
+    );
+    lab.shell(&format!(
+        "{ROOT}/scripts/check-manifest.sh job.json planted.json"
+    ))
+    .says("job.batch/queuelab created")
+    .says("unknown field");
+
+    print(in_seconds(15));
+    let manifest = lab.read_json("job.json");
+    for (name, text) in manifest["items"][0]["data"].as_object().unwrap() {
+        lab.write(format!("scenario/{name}"), text.as_str().unwrap());
+    }
+    let arguments =
+        list(&manifest["items"][1]["spec"]["template"]["spec"]["containers"][0]["args"]);
+    let line = arguments
+        .iter()
+        .map(|word| word.as_str().unwrap())
+        .collect::<Vec<_>>()
+        .join(" ")
+        .replace(" /scenario", " scenario")
+        .replace("=/results", "=results");
+    let secret = format!(
+        "QUEUELAB_QUEUE_SERVER={} QUEUELAB_DB_SERVER={}",
+        variable("RABBITMQ"),
+        variable("POSTGRES")
+    );
+    let pods = ["0", "1", "2", "3"].map(|index| {
+        lab.start_shell(&format!(
+            "{secret} queuelab {}",
+            line.replace("$(SHARD)", index)
+        ))
+    });
+    pods.into_iter().for_each(|pod| drop(pod.finish().exits(0)));
+    let merged = lab.json("report results/queuelab/shard-*");
+    assert_check(&merged, "all_delivered", "pass");
+    assert!(
+        merged["partial"] == false && merged["arms"]["reference"]["completed"] == 40,
+        "{merged:#}"
+    );
+}

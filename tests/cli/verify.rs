@@ -1,0 +1,133 @@
+//! `verify` with the built-in worker, and workers that misbehave as processes.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+pub const CHECKS: [&str; 9] = [
+    "fits_limit",
+    "producer_rejects",
+    "no_content_in_body",
+    "rejects_before_database",
+    "one_audit_per_rejection",
+    "poison_not_retried",
+    "no_duplicate_send",
+    "no_early_ack",
+    "no_lost_job",
+];
+
+fn with_fault(kind: &str) -> Value {
+    let summary = Lab::new().json(&format!("verify {REMINDERS} --count 60 --faults {kind}"));
+    let arm = &summary["arms"]["reference"];
+    assert_eq!(arm["faults"][kind], 2, "{arm:#}");
+    assert_eq!(
+        (&arm["duplicate_sends"], &arm["valid_not_sent"]),
+        (&json!(0), &json!(0))
+    );
+    arm.clone()
+}
+
+#[test]
+fn the_built_in_worker_passes_every_check_under_every_fault() {
+    let lab = Lab::alone();
+    for seed in seeds() {
+        let summary = lab.json(&format!("verify {REMINDERS} --count 2000 --seed {seed}"));
+        CHECKS
+            .iter()
+            .for_each(|check| assert_check(&summary, check, "pass"));
+        assert_verdict(&summary, "pass");
+        assert_accounted_for(&summary["arms"]["reference"]);
+    }
+}
+
+#[test]
+fn a_check_whose_fault_was_not_applied_is_inconclusive() {
+    let summary = Lab::new().json(&format!("verify {REMINDERS} --count 40 --faults slow-sink"));
+    for check in ["producer_rejects", "no_duplicate_send", "no_lost_job"] {
+        assert_check(&summary, check, "inconclusive");
+    }
+}
+
+#[test]
+fn the_checks_of_the_producer_fail_on_a_loose_or_inline_envelope() {
+    let lab = Lab::new();
+    lab.edit(
+        "fixtures/reminder-inline.schema.json",
+        "\n  \"additionalProperties\": false",
+        "\n  \"additionalProperties\": true",
+    );
+    let summary = lab.json(&format!(
+        "verify {REMINDERS} --arm inline --count 400 --faults extra-field"
+    ));
+    CHECKS[..3]
+        .iter()
+        .for_each(|check| assert_check(&summary, check, "fail"));
+}
+
+#[test]
+fn content_committed_late_is_retried_and_sent_once() {
+    assert_eq!(with_fault("late-reference")["deduplicated_sends"], 0);
+}
+
+#[test]
+fn a_job_whose_content_was_deleted_after_the_send_is_done() {
+    let arm = with_fault("deleted-reference");
+    assert_eq!(
+        (&arm["duplicate_claims"], &arm["unacknowledged"]),
+        (&json!(2), &json!(0))
+    );
+}
+
+#[test]
+fn content_that_never_appears_is_dead_lettered() {
+    assert_eq!(
+        with_fault("missing-reference")["dead_lettered"]["REFERENCE_UNAVAILABLE"],
+        2
+    );
+}
+
+#[test]
+fn good_jobs_behind_an_unreadable_one_complete() {
+    assert_eq!(with_fault("poison")["completed"], 58);
+}
+
+fn is_alive(lab: &Lab, pid_file: &str) -> bool {
+    let pid = lab.read(pid_file).trim().to_owned();
+    kill(Pid::from_raw(pid.parse().unwrap()), None).is_ok()
+        && !lab
+            .shell(&format!("ps -o stat= -p {pid}"))
+            .stdout
+            .contains('Z')
+}
+
+#[test]
+fn a_worker_that_fails_exits_hangs_or_floods_ends_the_run_and_its_log_is_kept() {
+    let lab = Lab::new();
+    lab.append(REMINDERS, "[worker]\nstartup = \"3s\"\nprocesses = 1");
+    for (index, (command, cause)) in [
+        ("no-such-program", "127"),
+        ("exit 0", "exit"),
+        ("sleep 600", "did not see"),
+        ("yes", "output"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        lab.run(&format!("verify {REMINDERS} --out run{index} --worker 'echo hello; sleep 600 & echo $! > child; {command}'")).exits(2).says(cause);
+        let logs = files_in(&lab.path(format!("run{index}")));
+        assert!(std::fs::read_to_string(&logs[0]).unwrap().contains("hello"));
+        wait_until(|| !is_alive(&lab, "child"));
+    }
+}
+
+#[test]
+fn no_worker_outlives_a_killed_run() {
+    let lab = Lab::new();
+    let running = lab.start(&format!("run {REMINDERS} --arm reference --worker 'sleep 600 & echo $! > written; mv written child; wait'"));
+    wait_until(|| lab.path("child").exists());
+    assert!(is_alive(&lab, "child"));
+    running.signal(Signal::SIGKILL).finish();
+    wait_until(|| !is_alive(&lab, "child"));
+}

@@ -1,0 +1,108 @@
+//! External workers: the examples, and one with a planted bug for each check.
+
+use serde_json::Value;
+
+use crate::support::*;
+use crate::verify::CHECKS;
+
+fn flawed(bug: &str) -> String {
+    format!("--worker 'python3 tests/support/flawed_worker.py {bug}'")
+}
+
+fn verify(lab: &Lab, flags: &str, seed: u64) -> Value {
+    lab.json(&format!(
+        "verify {REMINDERS} --count 300 --rate 150 --seed {seed} {flags}"
+    ))
+}
+
+fn caught(bug: &str, check: &str) {
+    let lab = Lab::new();
+    for seed in seeds() {
+        let summary = verify(&lab, &flawed(bug), seed);
+        assert_check(&summary, check, "fail");
+        let offender = list(&summary["offenders"])
+            .iter()
+            .find(|offender| offender["check"] == check)
+            .unwrap();
+        assert!(offender["id"] != "" && !list(&offender["timeline"]).is_empty());
+    }
+}
+
+macro_rules! planted_bugs {
+    ($($name:ident: $bug:literal fails $check:literal,)*) => {$(
+        #[test]
+        #[ignore = "needs Python"]
+        fn $name() {
+            caught($bug, $check);
+        }
+    )*};
+}
+
+planted_bugs! {
+    bug_acknowledging_first: "acks-first" fails "no_early_ack",
+    bug_no_claim_and_no_key: "no-claim" fails "no_duplicate_send",
+    bug_a_new_key_on_each_try: "random-key" fails "no_duplicate_send",
+    bug_checking_a_status_before_setting_it: "check-then-set" fails "no_duplicate_send",
+    bug_a_claim_without_a_lease: "no-lease" fails "no_lost_job",
+    bug_dropping_a_job_whose_content_is_late: "drops-missing" fails "no_lost_job",
+    bug_retrying_poison: "retries-poison" fails "poison_not_retried",
+    bug_dropping_poison_silently: "drops-poison" fails "one_audit_per_rejection",
+}
+
+#[test]
+#[ignore = "needs Python and PostgreSQL"]
+fn bug_reading_the_database_before_validating() {
+    let (lab, database) = (Lab::alone(), variable("POSTGRES"));
+    for seed in seeds() {
+        assert_check(
+            &verify(
+                &lab,
+                &format!("--db {database} --faults poison {}", flawed("reads-first")),
+                seed,
+            ),
+            "rejects_before_database",
+            "fail",
+        );
+    }
+    assert_verdict(
+        &verify(&lab, &format!("--db {database} {}", flawed("none")), 1),
+        "pass",
+    );
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn a_worker_that_never_acknowledges_is_reported() {
+    let lab = Lab::new();
+    lab.edit(REMINDERS, "pairs = 20", "drain = \"2s\"\nwarmup = 0");
+    let summary = lab.json(&format!(
+        "run {REMINDERS} --arm reference --messages 20 --pairs 1 {}",
+        flawed("never-acks")
+    ));
+    assert_check(&summary, "acknowledged", "fail");
+}
+
+#[test]
+#[ignore = "needs the npm and Python packages"]
+fn the_examples_pass_every_check_that_sqlite_can_show() {
+    let lab = Lab::alone();
+    for worker in ["node examples/worker.js", "python3 examples/worker.py"] {
+        let summary = verify(&lab, &format!("--worker '{worker}'"), 1);
+        for check in CHECKS {
+            assert_check(
+                &summary,
+                check,
+                if check == "rejects_before_database" {
+                    "inconclusive"
+                } else {
+                    "pass"
+                },
+            );
+        }
+        let summary = lab.json(&format!(
+            "run {REMINDERS} --worker '{worker}' --rate 100 --messages 50 --pairs 1"
+        ));
+        assert_check(&summary, "all_delivered", "pass");
+        assert!(summary["arms"]["reference"]["db"]["queries"].is_null());
+    }
+}
