@@ -17,7 +17,6 @@ export class Permanent extends Error {}
 
 const schemaFile = setting("ARM") === "inline" ? "reminder-inline" : "reminder";
 const schema = readFileSync(new URL(`../fixtures/${schemaFile}.schema.json`, import.meta.url), "utf8");
-/** @type {import("ajv").ValidateFunction<Reminder>} */
 const isValid = new Ajv2020({ allowUnionTypes: true }).compile(JSON.parse(schema));
 
 /** @returns {Promise<(sql: string, ...values: unknown[]) => Promise<Record<string, any>[]>>} */
@@ -46,11 +45,14 @@ function admit(body) {
     throw new Permanent("MALFORMED_JSON");
   }
   if (!isValid(message)) throw new Permanent("SCHEMA_FIELD");
-  return message;
+  return /** @type {Reminder} */ (message);
 }
 
-/** @type {Send} */
-export async function post(key, html) {
+/**
+ * @param {string} key
+ * @param {string} html
+ */
+async function post(key, html) {
   const reply = await fetch(setting("SINK_URL"), { method: "POST", headers: { "Idempotency-Key": key }, body: html });
   await reply.arrayBuffer();
   if (!reply.ok) throw new Error(`the provider answered ${reply.status}`);

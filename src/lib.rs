@@ -7,6 +7,9 @@
 
 #[doc(hidden)]
 pub mod cli;
+#[cfg(any(fuzzing, test))]
+#[doc(hidden)]
+pub mod fuzz;
 
 mod analysis;
 mod budget;

@@ -25,7 +25,7 @@ struct Trickle(std::io::Cursor<Vec<u8>>, u64);
 
 impl Read for Trickle {
     fn read(&mut self, into: &mut [u8]) -> std::io::Result<usize> {
-        self.0.by_ref().take(self.1).read(into)
+        (&mut self.0).take(self.1).read(into)
     }
 }
 

@@ -11,4 +11,4 @@ pub use reader::History;
 pub use recorder::{Recorder, new_folder};
 
 pub const FORMAT: u32 = 1;
-const FILE: &str = "history.jsonl";
+pub const FILE: &str = "history.jsonl";

@@ -13,7 +13,9 @@ const INSPECTION: &str = "<script>document.title = 'found ' + JSON.stringify({
 fn inspect(lab: &Lab, page: String, width: u32) -> serde_json::Value {
     lab.write("inspected.html", page + INSPECTION);
     let offline = "--no-first-run --disable-background-networking --disable-component-update --disable-sync --disable-quic --host-resolver-rules='MAP * ~NOTFOUND'";
-    let dom = lab.shell(&format!("chromium --headless --no-sandbox --disable-gpu {offline} --user-data-dir=profile --window-size={width},900 --dump-dom inspected.html")).exits(0).stdout;
+    // Chromium's sandbox does not start as root.
+    let sandbox = "$([ $(id -u) = 0 ] && echo --no-sandbox)";
+    let dom = lab.shell(&format!("chromium --headless {sandbox} --disable-gpu {offline} --user-data-dir=profile --window-size={width},900 --dump-dom inspected.html")).exits(0).stdout;
     serde_json::from_str(
         dom.split("<title>found ")
             .nth(1)

@@ -35,7 +35,7 @@ def print_sizes():
         {},
         {"id": "r-1", "count": 3, "ratio": 0.25, "on": True, "none": None},
         {"html": '<p class="a">é 漢 😀\\\n</p>'},
-        {"html": "it's \"long\" é" * 3000, "after": 1},
+        {"html": 'it\'s "long" é' * 3000, "after": 1},
         {"rows": [{"a": [1, 2, {"b": "c"}]}] * 300},
         {"due": datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC), "day": date(2026, 1, 2)},
         {"key": UUID(int=7**40), "amount": Decimal("1250.50")},
@@ -48,7 +48,9 @@ def print_sizes():
 
 def write_fixtures(folder):
     rabbitmq, sqs = [], []
-    for index, (task, version) in enumerate([("mail.send", 1), ("mail.send", 2), ("mail.retry", 0)]):
+    for index, (task, version) in enumerate(
+        [("mail.send", 1), ("mail.send", 2), ("mail.retry", 0)]
+    ):
         kwargs = {"reminder_id": f"r-{index}", "user_id": "zoë", "template_version": version}
         on_sqs, envelope = publish(task, kwargs)
         body = base64.b64decode(envelope["body"])

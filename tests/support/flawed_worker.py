@@ -51,7 +51,10 @@ class Worker:
             SET until = excluded.until WHERE ledger.done = 0 AND ledger.until < ?"""
         if self.sql(claim, job, now + LEASE_SECONDS * 1000, now).rowcount:
             return True
-        if BUG == "no-lease" or self.sql("SELECT done FROM ledger WHERE job = ?", job).fetchone()[0]:
+        if (
+            BUG == "no-lease"
+            or self.sql("SELECT done FROM ledger WHERE job = ?", job).fetchone()[0]
+        ):
             return False
         raise TimeoutError
 
@@ -75,7 +78,9 @@ class Worker:
         except Exception:
             self.sql("UPDATE ledger SET until = 0 WHERE job = ?", job)
             raise
-        self.sql("INSERT INTO ledger VALUES (?, 1, 0) ON CONFLICT (job) DO UPDATE SET done = 1", job)
+        self.sql(
+            "INSERT INTO ledger VALUES (?, 1, 0) ON CONFLICT (job) DO UPDATE SET done = 1", job
+        )
 
     def settle(self, message):
         receipt = message["receipt"]
@@ -120,7 +125,9 @@ workers = [Worker() for _ in range(8)]
 for _ in range(2):
     # Two processes can race to create it.
     try:
-        workers[0].sql("CREATE TABLE IF NOT EXISTS ledger (job TEXT PRIMARY KEY, done INT, until BIGINT)")
+        workers[0].sql(
+            "CREATE TABLE IF NOT EXISTS ledger (job TEXT PRIMARY KEY, done INT, until BIGINT)"
+        )
     except Exception:
         time.sleep(0.1)
 for worker in workers:

@@ -1,0 +1,77 @@
+"""`shadow`, `generate` and `gate`, beside Ajv and json-schema-faker."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from measure import PEERS, REMINDER, ROOT, measure, medians, show
+
+INLINE = ROOT / "fixtures" / "reminder-inline.schema.json"
+PARAGRAPH = '<p class="note">Your lease ends on 31 January, Zoë. Reply to renew it.</p>\n'
+
+
+def messages(count: int, large: bool) -> Iterator[str]:
+    """About 100 KB each, or about 150 B."""
+    metadata = {"channel": "email", "campaign": "renewal"}
+    rest = {"html": PARAGRAPH * 1265} if large else {"metadata": metadata}
+    tail = json.dumps({"template_version": 3, **rest}, ensure_ascii=False, separators=(",", ":"))
+    for index in range(count):
+        yield f'{{"reminder_id":"rem-{index:016}","user_id":"user-{index:016}",{tail[1:]}'
+
+
+def write(name: str, lines: Iterator[str], array: bool = False) -> None:
+    with open(name, "w") as file:
+        file.write(("[" if array else "") + next(lines))
+        file.writelines(("," if array else "\n") + line for line in lines)
+        file.write("]" if array else "\n")
+
+
+def seconds_to_judge(command: str, count: int) -> float:
+    cost = measure(command)
+    assert cost.json()["valid"] == count, cost.output
+    return cost.seconds
+
+
+def shadow() -> None:
+    for size, schema, count, least in [("150 B", REMINDER, 10**6, 5), ("100 KB", INLINE, 10**4, 2)]:
+        write("capture", messages(count, schema == INLINE))
+        ours = f"queuelab shadow capture --schema {schema} --json"
+        seconds = medians(
+            queuelab=partial(seconds_to_judge, ours, count),
+            Ajv=partial(seconds_to_judge, f"node {PEERS}/shadow.js {schema} capture", count),
+        )
+        for name, taken in seconds.items():
+            show(f"shadow, {count:,} x {size}, s: {name}", taken)
+        show(f"shadow, {size}, times as fast", seconds["Ajv"] / seconds["queuelab"], least=least)
+    for copies in (1, 10):
+        piped = f"cat {'capture ' * copies} | queuelab shadow - --schema {INLINE} --json"
+        show(f"shadow, {copies} GB piped, s", seconds_to_judge(piped, copies * 10**4))
+    for layout in ("lines", "one array"):
+        write("capture", messages(7 * 10**6, False), layout != "lines")
+        peak = measure(f"queuelab shadow capture --schema {REMINDER}").peak_mib
+        show(f"shadow, 1 GB of 150 B messages as {layout}, MiB", peak, most=150)
+    Path("capture").unlink()
+
+
+def per_cpu_second(command: str, count: int) -> float:
+    return count / measure(f"{command} {count} > /dev/null").cpu_seconds
+
+
+def generate() -> None:
+    ours = f"queuelab generate --schema {REMINDER} --kind typical --count"
+    rates = medians(
+        queuelab=partial(per_cpu_second, ours, 10**6),
+        faker=partial(per_cpu_second, f"node {PEERS}/generate.js {REMINDER}", 20_000),
+    )
+    for name, rate in rates.items():
+        show(f"generate, messages for each CPU second: {name}", rate)
+    show("generate, times as fast", rates["queuelab"] / rates["faker"], least=30)
+    peak = measure(f"{ours} 5000000 > /dev/null").peak_mib
+    show("generate, 5 million messages, MiB", peak, most=100)
+
+
+def gate() -> None:
+    schemas = [*ROOT.glob("fixtures/*.schema.json"), *ROOT.glob("tests/fixtures/schemas/*-*.json")]
+    slowest = max(measure(f"queuelab gate --schema {path}", (0, 1, 3)).seconds for path in schemas)
+    show(f"gate, the slowest of {len(schemas)} schemas, ms", slowest * 1000, most=100)

@@ -1,0 +1,38 @@
+"""The whole embedded pipeline: queue, worker, database and sink."""
+
+from measure import ROOT, Cost, measure, show
+
+REMINDERS = ROOT / "scenarios" / "reminders.toml"
+
+
+def run(flags: str) -> Cost:
+    return measure(f"rm -rf run; queuelab run {REMINDERS} {flags} --out run --json", (0, 1, 3))
+
+
+def memory_mib(cost: Cost) -> float:
+    return cost.peak_mib + cost.workers_mib
+
+
+def default() -> None:
+    cost = run("")
+    show("reminders.toml as shipped, s", cost.seconds, most=180)
+    show("reminders.toml as shipped, MiB", memory_mib(cost), most=400)
+    show("verify as shipped, s", measure(f"queuelab verify {REMINDERS}").seconds, most=60)
+
+
+def growth() -> None:
+    small, large = (memory_mib(run(f"--rate 1500 --messages {n}")) for n in (1000, 10_000))
+    show("memory for 200,000 jobs in each arm / for 20,000", large / small, most=2)
+
+
+def held() -> None:
+    arm = run("--arm reference --rate 3000 --messages 90000 --pairs 1").json()["arms"]["reference"]
+    show("3,000 reference jobs a second for 30 s, completed", arm["completed"], least=90_000)
+    show("3,000 reference jobs a second for 30 s, p95 ms", arm["delay_ms"]["p95"], most=50)
+
+
+def million() -> None:
+    cost = run("--arm reference --rate 3000 --messages 50000 --pairs 20")
+    show("a million jobs, completed", cost.json()["arms"]["reference"]["completed"], least=1e6)
+    show("a million jobs, MiB", memory_mib(cost), most=400)
+    show("a million jobs, report, s", measure("queuelab report run", (0, 1, 3)).seconds, most=10)

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Fuzzes each reader, starting from the test fixtures:  scripts/fuzz.sh [SECONDS]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+command -v cargo-fuzz >/dev/null || cargo install cargo-fuzz --locked
+
+mkdir -p fuzz/corpus/{capture,schema,history}
+cp tests/fixtures/captures/* tests/fixtures/celery/* fuzz/corpus/capture
+cp tests/fixtures/schemas/* fixtures/*.schema.json fuzz/corpus/schema
+for run in run verify; do
+  # The manifest, and two events of each kind.
+  gzip -dc "tests/fixtures/format-1/$run/history.jsonl.gz" | awk -F '"' 'seen[$2]++ < 2' >"fuzz/corpus/history/$run"
+done
+cp Cargo.lock fuzz
+
+# The crate has no unsafe code, so a sanitizer, which needs nightly Rust, would add little.
+for target in capture schema history; do
+  cargo fuzz run --dev --sanitizer none "$target" -- -max_total_time="${1:-300}" -max_len=16384 -timeout=30
+done

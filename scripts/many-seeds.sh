@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# The counts that take too long for CI:  scripts/many-seeds.sh [workers] [bugs] [calibrate]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+source scripts/tools.sh
+
+workers() {
+  QUEUELAB_TEST_SEEDS=20 cargo test --all-features --test cli the_built_in_worker_passes_every_check
+}
+
+bugs() {
+  need_python
+  trap 'scripts/servers.sh stop postgres' EXIT
+  scripts/servers.sh start postgres
+  eval "$(scripts/servers.sh env)"
+  # These mostly wait for leases and timeouts.
+  QUEUELAB_TEST_SEEDS=10 cargo test --all-features --test cli workers::bug_ -- --ignored --test-threads 4
+}
+
+calibrate() {
+  cargo build --release
+  local runs differing=0
+  runs=$(mktemp -d)
+  for seed in $(seq 20); do
+    status=0
+    target/release/queuelab run scenarios/reminders.toml --calibrate --pairs 20 --messages 100 \
+      --seed "$seed" --out "$runs/$seed" >/dev/null 2>&1 || status=$?
+    echo "seed $seed: exit $status"
+    [ "$status" = 0 ] || differing=$((differing + 1))
+  done
+  rm -rf "$runs"
+  echo "$differing of 20 calibrations did not pass"
+  [ "$differing" -le 3 ]
+}
+
+[ $# -gt 0 ] || set -- workers bugs calibrate
+for count; do "$count"; done

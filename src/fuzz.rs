@@ -1,0 +1,50 @@
+//! What the targets in `fuzz/` drive. Each may refuse its input, and must never panic or hang.
+
+use anyhow::Result;
+
+use crate::analysis::Experiment;
+use crate::capture::{Capture, Options};
+use crate::contract::Schema;
+use crate::gate::{Narrowing, Rule, WorstCase};
+use crate::history::{self, History};
+use crate::init::{Proposal, Survey};
+use crate::report;
+use crate::size::Transport;
+use crate::units::Share;
+
+pub fn capture(bytes: &[u8]) -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    std::fs::write(&file, bytes)?;
+    let survey = Survey::of(Capture::open(&[file.path().into()], &Options::default())?)?;
+    Proposal::of(&survey).files(&survey, None).map(drop)
+}
+
+pub fn schema(bytes: &[u8]) -> Result<()> {
+    let schema = Schema::new(serde_json::from_slice(bytes)?)?;
+    // A small limit keeps witnesses small.
+    let transport = Transport {
+        limit: "4KiB".parse().map_err(anyhow::Error::msg)?,
+        ..Transport::default()
+    };
+    let rule = Rule {
+        has_encoder: true,
+        headroom: Share::DEFAULT_HEADROOM,
+        batch: None,
+        transport,
+    };
+    let worst_case = WorstCase::of_schema(&schema, &Narrowing::default(), &rule)?;
+    if let Some((bound, witness)) = worst_case.bytes.zip(worst_case.witness_bytes) {
+        assert!(witness <= bound, "a valid message is over the bound");
+    }
+    assert!(schema.is_valid(&schema.example(1)?));
+    Ok(())
+}
+
+pub fn history(bytes: &[u8]) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join(history::FILE), bytes)?;
+    let experiment = Experiment::alone(History::open(folder.path())?);
+    let summary = experiment.summarise()?;
+    report::run::terminal(&summary);
+    report::run::write_all(&summary, &experiment, folder.path())
+}
