@@ -12,4 +12,5 @@ cargo test --all-features --no-run
 trap 'scripts/servers.sh stop' EXIT
 scripts/servers.sh start
 eval "$(scripts/servers.sh env)"
-cargo test --all-features --tests --no-fail-fast -- --ignored "$@"
+# They mostly wait, for leases and timeouts.
+cargo test --all-features --tests --no-fail-fast -- --ignored --test-threads 4 "$@"

@@ -1,6 +1,7 @@
 //! Folding events into a small record of each job and block. Shards fold into the same tally.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
 
 use super::stats::NEVER;
 use crate::history::{Block, BlockEnd, End, Event, Manifest, Mode, Offer, Phase, Sent};
@@ -121,6 +122,8 @@ pub struct ArmTally {
     last_sent: HashMap<u64, u64>,
     /// In the shard being read.
     kills: Vec<u64>,
+    /// Left out, also because every shard warms up on the same job numbers.
+    warm_ups: HashSet<Range<u64>>,
     pub strays: u64,
     pub stray_dead_letters: u64,
     pub publish_retries: u64,
@@ -160,6 +163,9 @@ impl ArmTally {
     }
 
     fn add_send(&mut self, sent: Sent, is_idempotent: bool) {
+        if self.warm_ups.iter().any(|jobs| jobs.contains(&sent.job)) {
+            return;
+        }
         // Hashes have 53 bits, so one more can mean that there is one.
         let marked = |hash: Option<u64>| hash.map_or(0, |hash| hash | 1 << 63);
         let job = self.job_mut(sent.job);
@@ -214,8 +220,11 @@ impl Tally {
         match event {
             Event::Manifest(_) => return None,
             Event::Block(block) => {
-                self.arms.get(block.arm)?;
-                block.first_job.checked_add(block.jobs)?;
+                let jobs = block.first_job..block.first_job.checked_add(block.jobs)?;
+                self.arms
+                    .get_mut(block.arm)?
+                    .warm_ups
+                    .extend((block.phase == Phase::Warmup).then_some(jobs));
                 // Only the start differs between shards, and it is wanted for the one being read.
                 let at = block.at;
                 self.blocks

@@ -87,6 +87,7 @@ pub struct Description {
     pub caveat: Option<String>,
 }
 
+#[cfg(any(feature = "kafka", feature = "sqs"))]
 impl Description {
     /// For a server on loopback that answers like a service which cannot run there.
     fn of_imitation(system: &str) -> Self {

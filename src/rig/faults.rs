@@ -1,13 +1,11 @@
-//! Seeded faults: choosing their jobs, and striking at the right moment.
+//! Striking with each fault at the right moment.
 
-use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use rand::rngs::Xoshiro256PlusPlus;
-use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 use tokio::task::JoinHandle;
@@ -37,110 +35,7 @@ pub enum Reaction {
     Refuse,
 }
 
-impl FaultKind {
-    /// Whether the job's content is stored as usual.
-    pub fn leaves_content(self) -> bool {
-        !self.is_permanent() && self != LateReference
-    }
-
-    fn disturbs_others(self) -> bool {
-        self.kills() || matches!(self, ReadOutage | SlowDatabase)
-    }
-
-    fn needs_reference(self) -> bool {
-        matches!(
-            self,
-            LateReference | MissingReference | DeletedReference | ReadOutage
-        )
-    }
-}
-
 impl Station {
-    fn can_apply(&self, kind: FaultKind) -> bool {
-        let (scenario, lane) = (&self.plan.scenario, &self.plan.lanes[self.lane]);
-        let database = &scenario.database;
-        let is_possible = match kind {
-            LostAck | VisibilityExpiry | Throttle => self.queue.instrumented().is_some(),
-            ReadOutage => database.sql.is_none() && database.objects.is_none(),
-            DeletedReference => database.sql.as_ref().is_none_or(|sql| sql.delete.is_some()),
-            _ => true,
-        };
-        is_possible
-            && (!kind.needs_reference()
-                || lane
-                    .sends
-                    .iter()
-                    .any(|(arm, _)| scenario.arms[*arm].reference.is_some()))
-    }
-
-    pub fn fault_kinds(&self) -> Vec<FaultKind> {
-        self.plan
-            .fault_kinds()
-            .into_iter()
-            .filter(|kind| self.can_apply(*kind))
-            .collect()
-    }
-
-    pub fn faults_left_out(&self) -> Option<String> {
-        let kinds: Vec<String> = self
-            .plan
-            .fault_kinds()
-            .iter()
-            .filter(|kind| !self.can_apply(**kind))
-            .map(ToString::to_string)
-            .collect();
-        (!kinds.is_empty()).then(|| {
-            format!(
-                "These faults cannot be applied with this queue, store or arm: {}.",
-                kinds.join(", ")
-            )
-        })
-    }
-
-    /// Whether a job can bear a fault without mixing it up with another cause.
-    pub fn can_bear(&self, job: u64, kind: FaultKind) -> bool {
-        let (item, envelope) = (
-            self.plan.corpus.item(job),
-            self.plan.envelope(self.lane, job),
-        );
-        let is_ordinary = !item.is_planted
-            && !item.is_invalid()
-            && item.repeats == 0
-            && envelope.bytes < self.plan.scenario.budget();
-        is_ordinary && (!kind.needs_reference() || envelope.reference.is_some())
-    }
-
-    /// At most one fault for a job. The same seed gives every arm the same jobs.
-    pub fn choose_faults(&self, jobs: &[u64]) -> HashMap<u64, FaultKind> {
-        let (scenario, mut kinds) = (&self.plan.scenario, self.fault_kinds());
-        let mut chosen = HashMap::new();
-        if kinds.is_empty() {
-            return chosen;
-        }
-        let mut free = jobs.to_vec();
-        free.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(
-            scenario.load.seed ^ jobs.first().unwrap_or(&0),
-        ));
-        let (times, each) = (
-            scenario.faults.times,
-            scenario.faults.share.of(jobs.len() as u64).max(2),
-        );
-        // In rounds, so that a short block still gets one of each kind.
-        for round in 0.. {
-            kinds.retain(|kind| round < if kind.disturbs_others() { times } else { each });
-            kinds.retain(|kind| {
-                let bearer = free.iter().rposition(|job| self.can_bear(*job, *kind));
-                bearer
-                    .inspect(|index| _ = chosen.insert(free.swap_remove(*index), *kind))
-                    .is_some()
-            });
-            if kinds.is_empty() {
-                break;
-            }
-        }
-        chosen
-    }
-
     /// A job's message with one fault in it. It keeps its id, so that its dead letter can be told.
     pub fn spoilt_body(&self, job: u64, kind: FaultKind) -> Vec<u8> {
         let (plan, corpus) = (&self.plan, &self.plan.corpus);

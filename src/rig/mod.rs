@@ -4,6 +4,7 @@
 mod block;
 mod describe;
 mod drain;
+mod fault_plan;
 mod faults;
 mod plan;
 mod prepared;

@@ -121,12 +121,14 @@ impl Plan {
                 scenario.mistake(&format!("stage.{index}.accept"), format!("{error:#}"))
             })?;
         }
-        Ok(Self {
+        let mut plan = Self {
             scenario,
             request,
             corpus,
             lanes,
-        })
+        };
+        plan.make_room_for_faults();
+        Ok(plan)
     }
 
     /// The number in the serial of a lane's job.

@@ -251,6 +251,7 @@ impl<'a> Program<'a> {
             phase: Phase::Invalid,
             first_job: load.messages,
             jobs: INVALID_JOBS.min(load.messages),
+            rate: Rate::PerSecond(INVALID_JOBS as f64),
             ..faults
         };
         self.progress.planned(2, self.length(faults));

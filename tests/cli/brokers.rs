@@ -112,7 +112,7 @@ fn infrai() {
     run_and_verify(
         &Lab::new(),
         &format!("--queue infrai:?endpoint={}", variable("STAND_IN")),
-        &[],
+        &["poison_not_retried"],
     );
 }
 

@@ -82,11 +82,11 @@ fn a_count_of_entries_bounds_neither_keys_nor_values() {
         .iter()
         .map(|bound| format!(" --assume {bound}"))
         .collect();
-    for flags in [suggested.as_str(), " --closed"] {
-        let narrowed = lab.json(&format!("{gate}{flags}"));
-        assert_verdict(&narrowed, "pass");
-        assert!(!list(&narrowed["assumptions"]).is_empty());
-    }
+    let narrowed = lab.json(&format!("{gate}{suggested}"));
+    assert_verdict(&narrowed, "pass");
+    assert!(!list(&narrowed["assumptions"]).is_empty());
+    // A map that declares nothing is not assumed to be empty.
+    assert_verdict(&lab.json(&format!("{gate} --closed")), "fail");
 }
 
 #[test]

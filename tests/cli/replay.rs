@@ -102,6 +102,7 @@ fn examples_run_from_an_empty_folder_and_are_never_overwritten() {
         lab.run(&format!("gate {example}/scenarios/{example}.toml"))
             .exits(0);
     }
+    lab.append("digest/scenarios/digest.toml", "# edited");
     lab.run("init --example digest --out digest")
         .exits(2)
         .says("--force");

@@ -37,7 +37,7 @@ fn reminders_pass_and_the_history_alone_rebuilds_the_report() {
     lab.run("report bare --baseline run").says("noisier");
     lab.run(&format!("run {REMINDERS} --out run"))
         .exits(2)
-        .says("never overwritten");
+        .says("never overwrites");
     lab.run("gate run/scenario.toml").exits(0);
 }
 
@@ -220,7 +220,7 @@ fn a_cutover_catches_a_producer_deployed_first_and_content_that_dies_early() {
     let run = || lab.json(&format!("run {cutover} --messages 60"));
     let summary = run();
     assert_verdict(&summary, "pass");
-    assert_eq!(summary["accept_old_version_for"], "25days");
+    assert_eq!(summary["accept_old_version_for"], "25d");
     assert!(!summary["arms"]["observe"]["would_reject"].is_null());
     for (old, new) in [
         ("expect_rejections = true", "# unplanned"),
@@ -248,7 +248,7 @@ fn a_sweep_finds_a_higher_rate_at_a_higher_concurrency() {
     assert_eq!(
         list(&summary["sweep"])
             .iter()
-            .map(|step| number(&step["highest_rate"]))
+            .map(|step| number(&step["rate"]))
             .collect::<Vec<_>>(),
         [20.0, 100.0]
     );

@@ -29,7 +29,7 @@ fn judge_group(file: &str, group: &Value, draft: &str, counts: &mut Counts) {
         Ok(schema) => schema,
         Err(error) => {
             assert!(
-                format!("{error:#}").contains("localhost:1234"),
+                format!("{error:#}").contains("remote references are never fetched"),
                 "{name}: {error:#}"
             );
             counts.remote += tests.len() as u64;

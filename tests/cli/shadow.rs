@@ -88,8 +88,10 @@ fn gzip_folders_pipes_arrays_and_har_give_the_same_result() {
 fn captures_saved_as_people_save_them_give_the_clean_result() {
     let lab = Lab::new();
     for file in ["plain.jsonl", "sqs-receive.json", "kcat-envelope.jsonl"] {
-        let clean = lab.read(&format!("{CAPTURES}/{file}"));
-        let expected = shadow(&lab, &format!("{CAPTURES}/{file}"));
+        let bytes = std::fs::read(lab.path(format!("{CAPTURES}/{file}"))).unwrap();
+        let clean = String::from_utf8_lossy(&bytes);
+        lab.write("clean", &*clean);
+        let expected = shadow(&lab, "clean");
         let windows = format!("\u{feff}\r\n{}\r\n", clean.replace('\n', "\r\n"));
         for saved in [
             windows.clone().into_bytes(),
@@ -125,10 +127,11 @@ fn a_body_cut_inside_a_character_does_not_swallow_the_next() {
         ]
         .concat(),
     );
+    lab.run(&format!("shadow cut.jsonl --schema {REMINDER}"))
+        .says("byte 6");
     shadow(&lab, "cut.jsonl");
     assert_eq!(codes_and_paths(&lab), ["MALFORMED_JSON", ""]);
-    let cut = &rows(&lab, "judged")[0];
-    assert_eq!((cut["bytes"].as_str(), cut["offset"].as_str()), ("8", "6"));
+    assert_eq!(rows(&lab, "judged")[0]["bytes"], "8");
 }
 
 #[test]

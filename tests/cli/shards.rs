@@ -50,7 +50,10 @@ fn separate_runs_are_set_side_by_side() {
         ));
     }
     assert_eq!(
-        list(&lab.json("report first second --out both")["runs"]).len(),
+        lab.json("report first second --out both")["runs"]
+            .as_object()
+            .unwrap()
+            .len(),
         2
     );
     assert!(lab.read("both/report.html").contains("second"));

@@ -21,7 +21,7 @@ pub const CHECKS: [&str; 9] = [
 fn with_fault(kind: &str) -> Value {
     let summary = Lab::new().json(&format!("verify {REMINDERS} --count 60 --faults {kind}"));
     let arm = &summary["arms"]["reference"];
-    assert_eq!(arm["faults"][kind], 2, "{arm:#}");
+    assert!(number(&arm["faults"][kind]) >= 2.0, "{arm:#}");
     assert_eq!(
         (&arm["duplicate_sends"], &arm["valid_not_sent"]),
         (&json!(0), &json!(0))

@@ -72,6 +72,19 @@ fn bug_reading_the_database_before_validating() {
 
 #[test]
 #[ignore = "needs Python"]
+fn a_worker_that_holds_up_good_jobs_behind_poison_is_caught() {
+    let lab = Lab::new();
+    lab.append(REMINDERS, "[worker]\nprocesses = 1");
+    lab.run(&format!(
+        "verify {REMINDERS} --count 12 --rate 20 --faults poison {}",
+        flawed("stalls-on-poison")
+    ))
+    .exits(1)
+    .says("longer than those just ahead");
+}
+
+#[test]
+#[ignore = "needs Python"]
 fn a_worker_that_never_acknowledges_is_reported() {
     let lab = Lab::new();
     lab.edit(REMINDERS, "pairs = 20", "drain = \"2s\"\nwarmup = 0");

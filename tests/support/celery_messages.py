@@ -20,12 +20,16 @@ app = Celery(broker="sqs://test:test@127.0.0.1:1")
 app.conf.broker_transport_options = {"predefined_queues": {"celery": {"url": "unused"}}}
 
 
+def never_run(**_):
+    pass
+
+
 def publish(task, kwargs):
     """The MessageBody that kombu hands to the SQS client, and the envelope inside it."""
     client = MagicMock()
     with patch.object(SQS.Channel, "sqs", return_value=client):
         with patch("celery.app.amqp.anon_nodename", return_value="gen1@app"):
-            app.send_task(task, kwargs=kwargs)
+            app.task(never_run, name=task).delay(**kwargs)
     on_sqs = client.send_message.call_args.kwargs["MessageBody"]
     return on_sqs, json.loads(base64.b64decode(on_sqs))
 
@@ -42,7 +46,7 @@ def print_sizes():
     ]:
         on_sqs, envelope = publish("tasks.send", kwargs)
         sizes = {"body": len(base64.b64decode(envelope["body"])), "on_sqs": len(on_sqs)}
-        line = {"kwargs": kwargs, "wrapper": "celery-sqs:tasks.send:celery:gen1@app", **sizes}
+        line = {"kwargs": kwargs, "wrapper": "celery-sqs=tasks.send:celery:gen1@app", **sizes}
         print(json.dumps(line, default=lambda value: getattr(value, "isoformat", value.__str__)()))
 
 

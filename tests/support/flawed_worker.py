@@ -89,13 +89,13 @@ class Worker:
         if BUG == "reads-first":
             self.sql("SELECT 1 FROM content WHERE ref = ?", message["message_id"])
         job = admit(message.get("body", ""))
+        if job is None and BUG == "stalls-on-poison":
+            time.sleep(1.3)
         if job is None and BUG == "drops-poison":
             self.call("ack", receipt=receipt)
         elif job is None:
             self.call("nack", receipt=receipt, dead_letter=BUG != "retries-poison", code="INVALID")
         else:
-            if BUG == "slow":
-                time.sleep(0.2)
             self.handle(job)
             if BUG != "never-acks":
                 self.call("ack", receipt=receipt)
@@ -121,7 +121,7 @@ def admit(body):
     return message["reminder_id"] if is_valid else None
 
 
-workers = [Worker() for _ in range(8)]
+workers = [Worker() for _ in range(1 if BUG == "stalls-on-poison" else 8)]
 for _ in range(2):
     # Two processes can race to create it.
     try:

@@ -20,7 +20,7 @@ const OUR_PRODUCER: &str = " (this tests queuelab's producer, not yours)";
 const NO_DEAD_LETTERS: &str =
     "this queue does not show its dead letters; use one that does, such as `embedded:`";
 
-/// Good jobs behind an invalid message may be this much slower than the rest.
+/// Good jobs behind an invalid message may be this much slower than those ahead of it.
 const HOLD_UP_MS: f64 = 1000.0;
 
 struct Verifier<'a> {
@@ -328,23 +328,14 @@ impl Verifier<'_> {
             "invalid messages were retried, or never dead-lettered",
         ];
         let check = self.each(NAME, |case| case.is_poison(), offends, sentences);
-        let median = |after_poison: bool| {
-            let good = self.cases.windows(2).filter(|pair| {
-                pair[0].is_poison() == after_poison && pair[1].offer.fault.is_none()
-            });
-            good.filter_map(|pair| pair[1].job.delay())
-                .collect::<Delays>()
-                .percentile(50)
-        };
-        match median(true).zip(median(false)) {
+        match self.hold_up_ms() {
             _ if check.verdict != Pass => check,
-            Some((behind, others)) if behind > others * 2.0 + HOLD_UP_MS => Check::new(
+            Some(held) if held > HOLD_UP_MS => Check::new(
                 NAME,
                 Fail,
                 format!(
-                    "good jobs behind an invalid message took {}, and others {}",
-                    milliseconds(Some(behind)),
-                    milliseconds(Some(others))
+                    "good jobs behind an invalid message took {} longer than those just ahead of it",
+                    milliseconds(Some(held))
                 ),
             ),
             _ if self
@@ -360,6 +351,24 @@ impl Verifier<'_> {
             }
             _ => check,
         }
+    }
+
+    /// How much slower the good job behind an invalid message is than the one ahead of it, at the
+    /// median. Neighbours share any other trouble, except a kill that catches only one.
+    fn hold_up_ms(&self) -> Option<f64> {
+        let held = self.cases.windows(3).filter_map(|cases| {
+            let [ahead, invalid, behind] = cases else {
+                return None;
+            };
+            let moment = ahead.offer.due..behind.offer.due.saturating_add(HOLD_UP_MS as u64 * 1000);
+            let is_telling = invalid.offer.fault == Some(Poison)
+                && ahead.offer.fault.is_none()
+                && behind.offer.fault.is_none()
+                && !self.kills.iter().any(|kill| moment.contains(kill));
+            is_telling.then_some(behind.job.delay()?.saturating_sub(ahead.job.delay()?))
+        });
+        let held: Vec<u64> = held.collect();
+        (held.len() > 1).then(|| held.into_iter().collect::<Delays>().percentile(50))?
     }
 
     fn no_duplicate_send(&mut self) -> Check {
