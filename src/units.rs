@@ -114,6 +114,15 @@ pub fn grouped(count: u64) -> String {
     indicatif::HumanCount(count).to_string()
 }
 
+/// "1 message", "2 messages".
+pub fn counted(count: u64, noun: &str) -> String {
+    format!(
+        "{} {noun}{}",
+        grouped(count),
+        if count == 1 { "" } else { "s" }
+    )
+}
+
 /// A rounded size for axes and totals, such as `12.5 KiB`. Exact sizes use [`grouped`].
 pub fn rounded_bytes(bytes: f64) -> String {
     let (scale, unit) = [(1u64 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")]

@@ -181,11 +181,11 @@ fn crossover(baseline: &ArmFigures, candidate: &ArmFigures) -> Option<String> {
     let both: Vec<(f64, bool)> = both.collect();
     let wins = both.iter().rev().take_while(|(_, wins)| *wins).count();
     let (size, _) = both.get(both.len() - wins).filter(|_| {
-        wins < both.len() && candidate.counts.by_reference == candidate.counts.offered
+        (2..both.len()).contains(&wins) && candidate.counts.by_reference == candidate.counts.offered
     })?;
     let from = rounded_bytes(size / std::f64::consts::SQRT_2);
     Some(format!(
-        "In this run, `{}` had the lower median delay from about {from} of content upward.",
+        "In this run, `{}` had the lower median delay from about {from} of content upward; this has no interval, and may be chance.",
         candidate.name
     ))
 }

@@ -226,7 +226,7 @@ impl Judged<'_> {
     }
 
     fn too_few(count: usize) -> String {
-        format!("{count} blocks are too few to pass on; use {FEWEST_BLOCKS} pairs or more")
+        format!("too few blocks ({count}) to pass on; use {FEWEST_BLOCKS} pairs or more")
     }
 
     fn keeps_up(&self) -> Check {

@@ -85,6 +85,8 @@ fn refuse_other_encodings(buffer: &mut Buffer, start: usize, path: &Path) -> Res
     } else if line.iter().take(4).any(|&byte| byte == 0) {
         "this is binary, or UTF-16 with no byte order mark; save it as UTF-8, or pass \
          --format jsonl to judge each line as it is"
+    } else if line.starts_with(b"```") {
+        "this is a Markdown code fence; remove it and the one that closes it"
     } else if memchr::memmem::find(line, b"}\r{").is_some() {
         "lines end in a carriage return alone; save the file with LF or CRLF"
     } else {

@@ -173,7 +173,7 @@ struct Reader {
 
 enum Framing {
     Lines,
-    Documents(documents::Documents, Decoder),
+    Documents(documents::Documents, Box<Decoder>),
     Table(Box<table::Table>),
 }
 
@@ -198,7 +198,7 @@ impl Reader {
             Some(Layout::Documents { format, container }) => {
                 let documents = documents::Documents::new(container, skipped.clone());
                 let decoder = Decoder::new(format, options, skipped.clone());
-                (format, Framing::Documents(documents, decoder))
+                (format, Framing::Documents(documents, Box::new(decoder)))
             }
         };
         let source = Source {

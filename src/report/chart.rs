@@ -280,22 +280,33 @@ impl Chart {
             }?;
         }
         for (index, rule) in self.rules.iter().enumerate() {
-            let (ends, label, offset) = match rule {
-                Rule::Horizontal(y, label) => {
-                    ([(self.x.low, *y), (self.x.high, *y)], label, (-4, -9))
-                }
-                // Staggered, since a budget and its limit lie close together.
-                Rule::Vertical(x, label) => (
-                    [(*x, self.y.low), (*x, self.y.high)],
+            let (ends, label, offset, side) = match rule {
+                Rule::Horizontal(y, label) => (
+                    [(self.x.low, *y), (self.x.high, *y)],
                     label,
-                    (-14, 10 + 16 * index as i32),
+                    (-4, -9),
+                    HPos::Right,
                 ),
+                // On opposite sides, since a budget and its limit lie close together.
+                Rule::Vertical(x, label) => {
+                    let (offset, side) = if index == 0 {
+                        (-5, HPos::Right)
+                    } else {
+                        (5, HPos::Left)
+                    };
+                    (
+                        [(*x, self.y.low), (*x, self.y.high)],
+                        label,
+                        (offset, 10),
+                        side,
+                    )
+                }
             };
             plot.draw_series(DashedLineSeries::new(ends, 6, 4, RULE.stroke_width(1)))?;
             let style = (FONT, 15)
                 .into_font()
                 .color(&RULE)
-                .pos(Pos::new(HPos::Right, VPos::Center));
+                .pos(Pos::new(side, VPos::Center));
             plot.draw_series([
                 EmptyElement::at(ends[1]) + Text::new(printable(label), offset, style)
             ])?;

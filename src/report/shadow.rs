@@ -13,7 +13,7 @@ use super::table::Table;
 use super::text::{csv_cell, printable};
 use super::{page, size};
 use crate::shadow::{Finding, Judged, Part, Place, Summary};
-use crate::units::{grouped, rounded_bytes};
+use crate::units::{counted, grouped, rounded_bytes};
 
 const TERMINAL_ROWS: usize = 10;
 const PAGE_ROWS: usize = 100;
@@ -49,14 +49,14 @@ pub fn html(summary: &Summary) -> Result<String> {
     .collect();
     let first = summary.fields.first().map(|finding| {
         format!(
-            "Fix first: {}, in {} messages.",
+            "Fix first: {}, in {}.",
             [
                 finding.fault.code,
                 &finding.fault.path,
                 &format!("({})", finding.fault.reason)
             ]
             .join(" "),
-            grouped(finding.group.count)
+            counted(finding.group.count, "message")
         )
     });
     let reasons: Vec<String> = first.into_iter().chain(observations(summary)).collect();
@@ -84,8 +84,8 @@ fn inputs(summary: &Summary) -> Vec<String> {
     };
     vec![
         format!(
-            "Read {} messages from {place}, as {}.",
-            grouped(summary.total),
+            "Read {} from {place}, as {}.",
+            counted(summary.total, "message"),
             Vec::from_iter(formats).join(" and ")
         ),
         format!(
@@ -113,7 +113,7 @@ fn observations(summary: &Summary) -> Vec<String> {
     };
     let lines = [
         Some(format!("Sizes in bytes: p50 {}, p95 {}, p99 {}, largest {}; {} over the budget of {}.", shown(bytes.p50), shown(bytes.p95), shown(bytes.p99), shown(bytes.max), grouped(summary.over_budget), grouped(summary.budget))),
-        summary.suggested_threshold.as_ref().map(|threshold| format!("Suggested internal threshold, above which to alert or send a reference: {} ({} messages are over it).", rounded_bytes(threshold.bytes as f64), grouped(threshold.messages_over))),
+        summary.suggested_threshold.as_ref().map(|threshold| format!("Suggested internal threshold, above which to alert or send a reference: {} ({} over it).", rounded_bytes(threshold.bytes as f64), counted(threshold.messages_over, "message"))),
         summary.against.as_ref().map(|change| format!("Against the old schema: {} newly rejected, {} newly accepted.", grouped(change.newly_rejected.count), grouped(change.newly_accepted.count))),
         summary.duplicate_ids.as_ref().zip(summary.id_path.as_ref()).map(|(group, path)| repeats(group.count, format!("duplicate ids in {path}"), &group.places).unwrap_or(format!("No duplicate ids in {path}."))),
         repeats(summary.redeliveries.count, "redeliveries of a message read earlier".into(), &summary.redeliveries.places),

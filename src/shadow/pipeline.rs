@@ -14,6 +14,7 @@ const BATCH_RECORDS: usize = 1024;
 const BATCH_BYTES: usize = 1 << 20;
 const MOST_JUDGES: usize = 4;
 
+type Batch = (Vec<Record>, Sender<Result<Vec<Judged>>>);
 type Results = Receiver<Result<Vec<Judged>>>;
 
 pub struct Pipeline {
@@ -32,7 +33,7 @@ pub enum Step {
 struct Intake {
     records: Vec<Record>,
     bytes: usize,
-    work: Sender<(Vec<Record>, Sender<Result<Vec<Judged>>>)>,
+    work: Sender<Batch>,
     /// `None` marks the end.
     in_order: Sender<Option<Results>>,
 }

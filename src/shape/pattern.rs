@@ -9,6 +9,8 @@ const WIDE: [char; 9] = [
     'é', '\u{80}', '漢', '\u{2028}', '😀', '😁', '😂', '🎉', '🚀',
 ];
 
+const LONGEST_WANTED: u64 = 64;
+
 /// A set of characters, held as a few that stand for all.
 #[derive(Clone, Debug)]
 pub struct Alphabet(Vec<char>);
@@ -88,6 +90,8 @@ pub struct Pattern {
     ends: bool,
     /// Every string that it yields matches the original.
     pub is_exact: bool,
+    /// What lookaheads such as `(?=.*\d)` want somewhere in a string.
+    wanted: Vec<Part>,
 }
 
 #[derive(Debug)]
@@ -109,14 +113,20 @@ enum Part {
 impl Pattern {
     /// `None` for syntax such as back-references, which is then left to the validator.
     pub fn parse(source: &str) -> Option<Self> {
-        let (translated, is_whole) = translate(source);
+        let (translated, lookarounds) = translate(source);
+        let wanted = lookarounds.iter().filter_map(|group| {
+            Part::of(&regex_syntax::parse(group.strip_prefix("(?=.*")?.strip_suffix(')')?).ok()?)
+        });
         let hir = regex_syntax::parse(&translated).ok()?;
         let properties = hir.properties();
         Some(Self {
             part: Part::of(&hir)?,
             starts: properties.look_set_prefix().contains(Look::Start),
             ends: properties.look_set_suffix().contains(Look::End),
-            is_exact: is_whole && !properties.look_set().contains_word(),
+            is_exact: lookarounds.is_empty() && !properties.look_set().contains_word(),
+            wanted: wanted
+                .filter(|part| part.shortest() <= LONGEST_WANTED)
+                .collect(),
         })
     }
 
@@ -148,6 +158,18 @@ impl Pattern {
         let mut text = String::new();
         let mut spare = length.saturating_sub(self.shortest());
         self.part.write(&mut text, &mut spare, weight, rng);
+        for part in &self.wanted {
+            let mut piece = String::new();
+            part.write(&mut piece, &mut 0, None, rng);
+            let (count, replaced) = (text.chars().count(), piece.chars().count());
+            let at = rng.random_range(0..=count.saturating_sub(replaced));
+            text = text
+                .chars()
+                .take(at)
+                .chain(piece.chars())
+                .chain(text.chars().skip(at + replaced))
+                .collect();
+        }
         let filler = weight.and_then(|weight| Alphabet::any().costliest(&weight).first().copied());
         let padding = || String::from(filler.unwrap_or('a')).repeat(spare as usize);
         match (self.starts, self.ends) {
@@ -285,10 +307,10 @@ impl Part {
     }
 }
 
-/// ECMA-262 syntax as `regex-syntax` reads it, and whether nothing was dropped.
-fn translate(source: &str) -> (String, bool) {
+/// ECMA-262 syntax as `regex-syntax` reads it, and the lookarounds that were dropped from it.
+fn translate(source: &str) -> (String, Vec<String>) {
     let mut output = String::new();
-    let (mut in_class, mut is_whole) = (false, true);
+    let (mut in_class, mut dropped) = (false, Vec::new());
     // The open groups, and where the outermost lookaround among them began.
     let mut depth = 0usize;
     let mut lookaround: Option<(usize, usize)> = None;
@@ -322,12 +344,11 @@ fn translate(source: &str) -> (String, bool) {
                 depth = depth.saturating_sub(1);
                 output.push(')');
                 if let Some((_, start)) = lookaround.take_if(|(at, _)| *at == depth) {
-                    output.truncate(start);
-                    is_whole = false;
+                    dropped.push(output.split_off(start));
                 }
             }
             _ => output.push(character),
         }
     }
-    (output, is_whole)
+    (output, dropped)
 }

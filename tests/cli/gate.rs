@@ -90,6 +90,24 @@ fn a_count_of_entries_bounds_neither_keys_nor_values() {
 }
 
 #[test]
+fn a_pattern_with_lookaheads_gets_a_witness() {
+    let schema =
+        holding(json!({"type": "string", "pattern": r"^(?=.*[A-Z])(?=.*\d)(?=.*[!@#]).{8,64}$"}));
+    assert_verdict(&gate(&Lab::new(), &schema, ""), "pass");
+}
+
+#[test]
+fn closing_bounds_a_model_that_is_open_only_by_default() {
+    let (lab, mut schema) = (Lab::new(), text(10));
+    schema
+        .as_object_mut()
+        .unwrap()
+        .remove("additionalProperties");
+    assert_verdict(&gate(&lab, &schema, ""), "fail");
+    assert_verdict(&gate(&lab, &schema, "--closed"), "pass");
+}
+
+#[test]
 fn a_keyword_that_is_not_understood_prevents_a_pass() {
     let schema = holding(json!({"type": "string", "maxLength": 3, "maxLenght": 2}));
     assert_verdict(&gate(&Lab::new(), &schema, ""), "inconclusive");

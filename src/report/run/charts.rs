@@ -309,7 +309,8 @@ fn database(summary: &Summary) -> Option<Figure> {
             plain,
         ),
     );
-    let parts: [(&str, fn(&ArmFigures) -> Option<u64>); 5] = [
+    type Queries = fn(&ArmFigures) -> Option<u64>;
+    let parts: [(&str, Queries); 5] = [
         ("producer: content", |arm| {
             Some(
                 arm.db
