@@ -30,7 +30,7 @@ SCHEMA = {
     "required": ["id", "text"],
 }
 # The id and the JSON around the text.
-FRAME_BYTES = 100
+FRAME_BYTES = 78
 
 
 @contextmanager

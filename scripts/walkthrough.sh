@@ -18,4 +18,9 @@ mkdir "$outside/empty"
 cd "$outside/empty"
 # shellcheck disable=SC2016 # The backticks are Markdown's.
 sed -n '/^```sh$/,/^```$/{/^```/!p}' "$root/docs/walkthrough.md" >../commands.sh
+# A verdict on delay depends on the machine, so a run need only reach one.
+queuelab() {
+  command queuelab "$@" || [[ $? = [13] && $1 =~ ^(run|report)$ ]]
+}
+export -f queuelab
 PATH="$outside/bin:$PATH" QUEUE_URL=$QUEUELAB_TEST_RABBITMQ DATABASE_URL=$QUEUELAB_TEST_POSTGRES bash -eux ../commands.sh

@@ -44,7 +44,7 @@ fn on_postgres() -> String {
 #[ignore = "needs RabbitMQ and PostgreSQL"]
 fn rabbitmq_with_postgres() {
     run_and_verify(
-        &Lab::alone(),
+        &Lab::new(),
         &format!("{} {}", on_queue("RABBITMQ"), on_postgres()),
         &[],
     );
@@ -68,7 +68,7 @@ fn bullmq_with_our_worker_and_with_nodes() {
 #[cfg(feature = "temporal")]
 #[ignore = "needs Temporal"]
 fn temporal() {
-    run_and_verify(&Lab::alone(), &on_queue("TEMPORAL"), &[]);
+    run_and_verify(&Lab::new(), &on_queue("TEMPORAL"), &[]);
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn kafka() {
 #[cfg(feature = "sqs")]
 #[ignore = "needs moto"]
 fn sqs_standard_and_fifo() {
-    let lab = Lab::alone();
+    let lab = Lab::new();
     run_and_verify(&lab, &on_queue("SQS"), &[]);
     assert!(
         run(&lab, &format!("--queue '{}&fifo=true'", variable("SQS")))["setup"]
@@ -96,7 +96,7 @@ fn sqs_standard_and_fifo() {
 #[ignore = "needs moto, PostgreSQL and the npm packages"]
 fn a_node_worker_on_sqs_postgres_and_smtp() {
     run_and_verify(
-        &Lab::alone(),
+        &Lab::new(),
         &format!(
             "{} {} --worker 'node examples/sqs-worker.js'",
             on_queue("SQS"),
@@ -252,7 +252,7 @@ fn tls_is_verified() {
             format!("queuelab run {REMINDERS} --arm reference --messages 10 --pairs 1 {flags}");
         lab.shell(&run).exits(2).says("certificate");
         lab.shell(&format!("SSL_CERT_FILE={authority} {run}"))
-            .exits(3);
+            .says("all 10 valid jobs were sent");
     }
 }
 

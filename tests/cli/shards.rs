@@ -34,8 +34,8 @@ fn shards_merge_and_a_missing_repeated_or_mismatched_one_is_named() {
     lab.write("again/history.jsonl", lab.read("shard0/history.jsonl"));
     for (folders, fault) in [
         ("shard0", "missing"),
-        ("shard0 again shard1", "more than once"),
-        ("shard0 other", "seed"),
+        ("shard0 again shard1", "repeated"),
+        ("shard0 other", "other settings"),
     ] {
         lab.run(&format!("report {folders}")).exits(3).says(fault);
     }

@@ -52,7 +52,7 @@ planted_bugs! {
 #[test]
 #[ignore = "needs Python and PostgreSQL"]
 fn bug_reading_the_database_before_validating() {
-    let (lab, database) = (Lab::alone(), variable("POSTGRES"));
+    let (lab, database) = (Lab::new(), variable("POSTGRES"));
     for seed in seeds() {
         assert_check(
             &verify(
@@ -98,7 +98,7 @@ fn a_worker_that_never_acknowledges_is_reported() {
 #[test]
 #[ignore = "needs the npm and Python packages"]
 fn the_examples_pass_every_check_that_sqlite_can_show() {
-    let lab = Lab::alone();
+    let lab = Lab::new();
     for worker in ["node examples/worker.js", "python3 examples/worker.py"] {
         let summary = verify(&lab, &format!("--worker '{worker}'"), 1);
         for check in CHECKS {
