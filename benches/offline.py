@@ -8,6 +8,7 @@ from pathlib import Path
 from measure import PEERS, REMINDER, ROOT, measure, medians, show
 
 INLINE = ROOT / "fixtures" / "reminder-inline.schema.json"
+OPEN = ROOT / "tests" / "fixtures" / "reminder.schema.json"
 PARAGRAPH = '<p class="note">Your lease ends on 31 January, Zoë. Reply to renew it.</p>\n'
 
 
@@ -34,7 +35,11 @@ def seconds_to_judge(command: str, count: int) -> float:
 
 
 def shadow() -> None:
-    for size, schema, count, least in [("150 B", REMINDER, 10**6, 5), ("100 KB", INLINE, 10**4, 2)]:
+    for size, schema, count, least in [
+        ("150 B", REMINDER, 10**6, 5),
+        ("150 B, open metadata", OPEN, 10**6, 5),
+        ("100 KB", INLINE, 10**4, 2),
+    ]:
         write("capture", messages(count, schema == INLINE))
         ours = f"queuelab shadow capture --schema {schema} --json"
         seconds = medians(

@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rusqlite::types::{Assign, ValueRef};
-use rusqlite::{Connection, ToSql};
+use rusqlite::{Connection, ErrorCode, ToSql};
 
 use super::database::{Answer, Cell, Database, Statement};
 use crate::queue::Description;
@@ -16,6 +17,13 @@ use crate::queue::Description;
 /// SQLite's own busy timeout sleeps whole milliseconds, which would show up as queue delay.
 const BUSY_PAUSE: Duration = Duration::from_micros(100);
 const BUSY_ATTEMPTS: i32 = 30_000;
+/// After slower work than this, the next gets a thread, so that it holds up no other job.
+const QUICK: Duration = Duration::from_millis(5);
+
+thread_local! {
+    /// For the busy handler, which takes no argument of ours.
+    static WAITS_FOR_LOCKS: std::cell::Cell<bool> = const { std::cell::Cell::new(true) };
+}
 
 #[derive(Clone)]
 pub struct Sqlite(Arc<File>);
@@ -25,6 +33,7 @@ struct File {
     idle: Mutex<Vec<Connection>>,
     /// SQLite has one writer. Within a process, writers queue here instead of polling.
     writer: Mutex<()>,
+    was_quick: AtomicBool,
 }
 
 impl Sqlite {
@@ -38,31 +47,78 @@ impl Sqlite {
             path: path.to_owned(),
             idle: Mutex::default(),
             writer: Mutex::default(),
+            was_quick: AtomicBool::new(false),
         }))
     }
 
-    async fn with_connection<T: Send + 'static>(
+    async fn on_own_thread<T: Send + 'static>(
         &self,
         work: impl FnOnce(&File, &Connection) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let file = self.0.clone();
-        tokio::task::spawn_blocking(move || {
-            let idle = file.idle.lock().pop();
-            let connection = idle.map_or_else(|| connect(&file.path), Ok)?;
-            // After an error the connection is dropped, which rolls back what it left open.
-            let value = work(&file, &connection)?;
-            file.idle.lock().push(connection);
-            Ok(value)
-        })
-        .await?
+        tokio::task::spawn_blocking(move || file.with_connection(true, work)).await?
     }
+}
+
+impl File {
+    fn with_connection<T>(
+        &self,
+        waits_for_locks: bool,
+        work: impl FnOnce(&Self, &Connection) -> Result<T>,
+    ) -> Result<T> {
+        let idle = self.idle.lock().pop();
+        let connection = idle.map_or_else(|| connect(&self.path), Ok)?;
+        WAITS_FOR_LOCKS.set(waits_for_locks);
+        let outcome = work(self, &connection);
+        // Dropping a connection rolls back what an error left open.
+        if connection.is_autocommit() {
+            self.idle.lock().push(connection);
+        }
+        outcome
+    }
+
+    fn execute(
+        &self,
+        connection: &Connection,
+        statements: &[Statement],
+        atomic: bool,
+    ) -> Result<Vec<Answer>> {
+        let started = Instant::now();
+        let mut lap = started;
+        let _writing = atomic.then(|| self.writer.lock());
+        if atomic {
+            connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+        }
+        let mut answers = Vec::with_capacity(statements.len());
+        for (index, statement) in statements.iter().enumerate() {
+            let mut answer = run(connection, statement, (!atomic).then_some(&self.writer))?;
+            if atomic && index + 1 == statements.len() {
+                connection.prepare_cached("COMMIT")?.execute([])?;
+            }
+            answer.busy = std::mem::replace(&mut lap, Instant::now()).elapsed();
+            answers.push(answer);
+        }
+        self.was_quick
+            .store(started.elapsed() < QUICK, Ordering::Relaxed);
+        Ok(answers)
+    }
+}
+
+fn is_busy(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref()
+        .and_then(rusqlite::Error::sqlite_error_code)
+        == Some(ErrorCode::DatabaseBusy)
 }
 
 fn connect(path: &Path) -> Result<Connection> {
     let mut connection = Connection::open(path)?;
     connection.busy_handler(Some(|attempts| {
-        std::thread::sleep(BUSY_PAUSE);
-        attempts < BUSY_ATTEMPTS
+        let waits = WAITS_FOR_LOCKS.get() && attempts < BUSY_ATTEMPTS;
+        if waits {
+            std::thread::sleep(BUSY_PAUSE);
+        }
+        waits
     }))?;
     connection.execute_batch("PRAGMA synchronous = OFF; PRAGMA cache_size = -512")?;
     Ok(connection)
@@ -82,38 +138,39 @@ impl Database for Sqlite {
     }
 
     async fn execute(&self, statements: Vec<Statement>, atomic: bool) -> Result<Vec<Answer>> {
-        self.with_connection(move |file, connection| {
-            let mut lap = Instant::now();
-            let _writing = atomic.then(|| file.writer.lock());
-            if atomic {
-                connection.prepare_cached("BEGIN IMMEDIATE")?.execute([])?;
+        // Most statements cost less than handing them to another thread would.
+        if self.0.was_quick.load(Ordering::Relaxed) && !self.0.writer.is_locked() {
+            match self.0.with_connection(false, |file, connection| {
+                file.execute(connection, &statements, atomic)
+            }) {
+                Err(error) if is_busy(&error) => {}
+                outcome => return outcome,
             }
-            let mut answers = Vec::with_capacity(statements.len());
-            for (index, statement) in statements.iter().enumerate() {
-                let mut answer = run(connection, statement, (!atomic).then_some(&file.writer))?;
-                if atomic && index + 1 == statements.len() {
-                    connection.prepare_cached("COMMIT")?.execute([])?;
-                }
-                answer.busy = std::mem::replace(&mut lap, Instant::now()).elapsed();
-                answers.push(answer);
-            }
-            Ok(answers)
-        })
-        .await
+        }
+        self.on_own_thread(move |file, connection| file.execute(connection, &statements, atomic))
+            .await
     }
 
     async fn script(&self, sql: &str) -> Result<()> {
         let sql = sql.to_owned();
-        self.with_connection(move |_, connection| Ok(connection.execute_batch(&sql)?))
+        self.on_own_thread(move |_, connection| Ok(connection.execute_batch(&sql)?))
             .await
     }
 
     async fn stall(&self, duration: Duration) -> Result<()> {
-        self.with_connection(move |_, connection| {
+        self.on_own_thread(move |_, connection| {
             connection.execute_batch("BEGIN IMMEDIATE")?;
             std::thread::sleep(duration);
             Ok(connection.execute_batch("COMMIT")?)
         })
+        .await
+    }
+
+    async fn flush(&self) -> Result<()> {
+        // A checkpoint syncs both files. Opening one here and closing it would drop SQLite's locks.
+        self.script(
+            "PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA synchronous = OFF",
+        )
         .await
     }
 

@@ -12,10 +12,11 @@ use crate::queue::{DeadLetter, Settings, UNSPECIFIED};
 const DEDUPLICATION_WINDOW: Duration = Duration::from_secs(300);
 const PRUNE_KEYS_EVERY: i64 = 50_000;
 
+// The file is never opened again, so its journal need not survive a crash.
 // Bodies have a table of their own, so that a delivery does not rewrite them.
 const TABLES: &str = "
     PRAGMA locking_mode = EXCLUSIVE;
-    PRAGMA journal_mode = WAL;
+    PRAGMA journal_mode = MEMORY;
     PRAGMA synchronous = OFF;
     CREATE TABLE message (id INTEGER PRIMARY KEY, visible_at INTEGER NOT NULL,
         receives INTEGER NOT NULL DEFAULT 0, held INTEGER NOT NULL DEFAULT 0, job INTEGER);
