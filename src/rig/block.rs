@@ -19,8 +19,6 @@ use crate::store::{Store, persist};
 
 /// Lets the pacer's thread start before the first job is due.
 const LEAD: Duration = Duration::from_millis(2);
-/// The system would write this much back during the block, and the stall would count as delay.
-const STALLING_WRITE_BYTES: u64 = 256 << 20;
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Order {
@@ -136,7 +134,6 @@ impl Station {
         jobs: &[u64],
         faults: &HashMap<u64, FaultKind>,
     ) -> Result<()> {
-        let mut bytes = 0;
         for jobs in jobs.chunks(200) {
             let stored = jobs.iter().filter(|job| {
                 self.plan.corpus.item(**job).repeats == 0
@@ -151,10 +148,6 @@ impl Station {
                 })
                 .collect();
             persist(self.database_patience(), || store.put_in_advance(&rows)).await?;
-            bytes += rows.iter().map(|(_, content)| content.bytes()).sum::<u64>();
-        }
-        if bytes > STALLING_WRITE_BYTES {
-            store.database().flush().await?;
         }
         Ok(())
     }

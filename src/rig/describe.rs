@@ -42,6 +42,7 @@ pub fn manifest(plan: &Plan, broker: &dyn Broker, stations: &[Arc<Station>]) -> 
             )
         }),
     );
+    notes.extend(plan.shares_bodies().then(|| "Blocks this large keep each distinct body once in the embedded database, so reads are served from a small, warm set.".to_owned()));
     notes.extend(first.faults_left_out());
     let used = |arm: &usize| plan.lanes.iter().any(|lane| lane.accepts.contains(arm));
     let unknown = (0..scenario.arms.len()).filter(used).flat_map(|arm| {

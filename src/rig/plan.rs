@@ -8,7 +8,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::contract::Contract;
 use crate::corpus::{Corpus, Envelope};
 use crate::history::{Mode, Shard};
-use crate::scenario::{FaultKind, Rate, Scenario, Stage};
+use crate::scenario::{FaultKind, Rate, Scenario, Stage, Stored};
 use crate::{capture, queue, store};
 
 #[derive(Default)]
@@ -195,8 +195,39 @@ impl Plan {
         store::Settings {
             pool: database.pool,
             injected_delay: database.inject_delay.unwrap_or_default().0,
-            sql: database.sql.clone(),
+            sql: database
+                .sql
+                .clone()
+                .or_else(|| self.shares_bodies().then(store::ContentSql::sharing_bodies)),
         }
+    }
+
+    /// Whether a block's content is so large that copies of it would measure this machine's disk.
+    pub fn shares_bodies(&self) -> bool {
+        const MOST_COPIED_BYTES: u64 = 256 << 20;
+        const LARGEST_POOL: usize = 2000;
+        let Scenario {
+            load,
+            database,
+            content,
+            ..
+        } = &self.scenario;
+        let (sweep, items) = (&self.request.sweep, &self.corpus.items);
+        let longest_step = sweep
+            .rates
+            .last()
+            .map(|rate| (rate * sweep.duration.as_secs_f64()) as u64);
+        let jobs = longest_step.unwrap_or(load.messages.max(load.hold_jobs()));
+        let pool_bytes: u64 = items.iter().map(|item| item.content.bytes()).sum();
+        let is_plain = database.url.starts_with("embedded:")
+            && database.sql.is_none()
+            && database.objects.is_none()
+            && self.fault_kinds().is_empty();
+        is_plain
+            && self.request.mode != Mode::PublishOnly
+            && content.stored == Stored::InAdvance
+            && items.len() <= LARGEST_POOL
+            && jobs.saturating_mul(pool_bytes) / items.len() as u64 > MOST_COPIED_BYTES
     }
 }
 

@@ -48,6 +48,30 @@ impl Default for ContentSql {
     }
 }
 
+impl ContentSql {
+    /// For SQLite: `content` reads as usual, but is a view that keeps each distinct body once.
+    pub fn sharing_bodies() -> Self {
+        const SAME: &str = "FROM content_body WHERE bytes = length(CAST(new.body AS BLOB)) AND body = new.body AND attachment IS new.attachment";
+        Self {
+            setup: format!(
+                "CREATE TABLE content_body (id INTEGER PRIMARY KEY, bytes INTEGER, body TEXT, attachment TEXT);
+                CREATE INDEX content_body_by_size ON content_body (bytes);
+                CREATE TABLE content_ref (ref TEXT PRIMARY KEY, id INTEGER) WITHOUT ROWID;
+                CREATE VIEW content AS SELECT ref, body, attachment FROM content_ref JOIN content_body USING (id);
+                CREATE TRIGGER store_content INSTEAD OF INSERT ON content BEGIN
+                    INSERT INTO content_body SELECT NULL, length(CAST(new.body AS BLOB)), new.body, new.attachment
+                        WHERE NOT EXISTS (SELECT 1 {SAME});
+                    INSERT OR IGNORE INTO content_ref SELECT new.ref, id {SAME};
+                END"
+            ),
+            store: "INSERT INTO content VALUES ($1, $2, $3)".into(),
+            delete: None,
+            clear: Some("DELETE FROM content_ref".into()),
+            ..Self::default()
+        }
+    }
+}
+
 /// A job's heavy data.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Content {

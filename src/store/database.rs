@@ -54,11 +54,6 @@ pub trait Database: Send + Sync {
     /// Blocks writers to the arm's tables for a while, as a slow database would.
     async fn stall(&self, duration: Duration) -> Result<()>;
 
-    /// Waits until what has been stored is on disk, where that is in this machine's hands.
-    async fn flush(&self) -> Result<()> {
-        Ok(())
-    }
-
     /// The server's own running totals; `None` if it keeps none.
     async fn server_counters(&self) -> Result<Option<ServerCounters>> {
         Ok(None)

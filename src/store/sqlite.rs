@@ -166,14 +166,6 @@ impl Database for Sqlite {
         .await
     }
 
-    async fn flush(&self) -> Result<()> {
-        // A checkpoint syncs both files. Opening one here and closing it would drop SQLite's locks.
-        self.script(
-            "PRAGMA synchronous = FULL; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA synchronous = OFF",
-        )
-        .await
-    }
-
     async fn remove(&self) -> Result<()> {
         // The file goes with the run's scratch folder.
         self.0.idle.lock().clear();

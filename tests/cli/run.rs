@@ -143,6 +143,22 @@ fn budgets_that_are_missed_fail() {
 }
 
 #[test]
+fn a_very_large_block_keeps_each_body_once_and_says_so() {
+    let lab = Lab::new();
+    lab.write_lines("large.txt", ["a", "b"].map(|letter| letter.repeat(1 << 20)));
+    let summary = lab.json(&format!(
+        "run {REMINDERS} --arm reference --content large.txt --rate 100 --messages 300 --pairs 1"
+    ));
+    assert_check(&summary, "all_delivered", "pass");
+    assert_check(&summary, "same_content", "pass");
+    assert!(
+        summary["setup"]
+            .to_string()
+            .contains("each distinct body once")
+    );
+}
+
+#[test]
 fn too_few_pairs_cannot_pass() {
     assert_verdict(
         &Lab::alone().json(&format!(
