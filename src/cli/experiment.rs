@@ -99,9 +99,21 @@ impl Setup {
         let words = std::env::args_os()
             .skip(1)
             .map(|word| word.to_string_lossy().into_owned());
-        let command = words.fold("queuelab".to_owned(), |command, word| {
-            format!("{command} {}", shell_word(&redact(&word)))
-        });
+        let mut words: Vec<String> = words.collect();
+        // A server that the environment named is part of how to repeat the run.
+        for (flag, url) in [("--queue", &self.queue), ("--db", &self.db)] {
+            if let Some(url) = url
+                .as_ref()
+                .filter(|_| !words.iter().any(|word| word.starts_with(flag)))
+            {
+                words.extend([flag.to_owned(), url.clone()]);
+            }
+        }
+        let command = words
+            .into_iter()
+            .fold("queuelab".to_owned(), |command, word| {
+                format!("{command} {}", shell_word(&redact(&word)))
+            });
         let (arm, reading) = (self.arm.clone(), self.reading.clone());
         Request {
             mode,

@@ -176,7 +176,7 @@ impl Builder {
             .filter(|shape| extra(shape) <= room)
             .collect();
         let is_text = |shape: &Shape| matches!(shape, Shape::Text(_));
-        let shape = if attempt == 0 && draft.style.fills() {
+        let shape = if attempt < 3 && draft.style.fills() {
             fitting
                 .iter()
                 .rev()
@@ -385,6 +385,10 @@ impl Builder {
             optional.sort_by_key(|index| {
                 std::cmp::Reverse(self.bounds.most(record.members[*index].value))
             });
+            // Members can exclude each other, so after a failure try the heaviest alone, then none.
+            if matches!(draft.attempt, 1 | 2) && record.min == 0 {
+                optional.truncate(2 - draft.attempt as usize);
+            }
         }
         for index in optional {
             let member = &record.members[index];

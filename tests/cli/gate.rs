@@ -97,6 +97,12 @@ fn a_pattern_with_lookaheads_gets_a_witness() {
 }
 
 #[test]
+fn members_that_exclude_each_other_still_get_a_witness_over_the_limit() {
+    let summary = Lab::new().json("gate --schema fixtures/digest-hybrid.schema.json");
+    assert!(number(&summary["worst_case"]["witness_bytes"]) > 262_144.0);
+}
+
+#[test]
 fn closing_bounds_a_model_that_is_open_only_by_default() {
     let (lab, mut schema) = (Lab::new(), text(10));
     schema

@@ -107,6 +107,7 @@ fn the_kubernetes_job_is_accepted_and_its_command_lines_run() {
     pods.into_iter().for_each(|pod| drop(pod.finish().exits(0)));
     let merged = lab.json("report results/queuelab/shard-*");
     assert_check(&merged, "all_delivered", "pass");
+    assert!(merged["setup"].to_string().contains("--queue"));
     assert!(
         merged["partial"] == false && merged["arms"]["reference"]["completed"] == 40,
         "{merged:#}"
