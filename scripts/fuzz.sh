@@ -14,6 +14,6 @@ done
 cp Cargo.lock fuzz
 
 # The crate has no unsafe code, so a sanitizer, which needs nightly Rust, would add little.
-for target in capture schema history; do
-  cargo fuzz run --dev --sanitizer none "$target" -- -max_total_time="${1:-300}" -max_len=16384 -timeout=30
-done
+cargo fuzz build --dev --sanitizer none
+printf '%s\n' capture schema history |
+  xargs -P 3 -I TARGET cargo fuzz run --dev --sanitizer none TARGET -- -max_total_time="${1:-300}" -max_len=16384 -timeout=30
