@@ -151,9 +151,14 @@ impl ArmFigures {
             duplicate_claims: ends().try_fold(0, |total: u64, end| {
                 Some(total.saturating_add(end.duplicate_claims?))
             }),
+            // A rollout sends some jobs in both forms, of which one may be dead-lettered.
             unacknowledged: left_on_queue
                 .saturating_sub(counts.unfinished)
-                .saturating_add(counts.sent_and_dead_lettered),
+                .saturating_add(if tally.manifest.mode == Mode::Cutover {
+                    0
+                } else {
+                    counts.sent_and_dead_lettered
+                }),
             unmatched_sends: arm.strays,
             unmatched_dead_letters: arm.stray_dead_letters,
             publish_retries: arm.publish_retries,

@@ -7,6 +7,8 @@ use crate::history::{Manifest, Phase};
 use crate::units::milliseconds;
 use crate::verdict::{Check, Verdict};
 
+const MISSED_SCHEDULE: &str = "the harness missed its schedule";
+
 #[derive(Serialize)]
 pub struct Capacity {
     pub arm: String,
@@ -28,7 +30,7 @@ pub fn capacities(manifest: &Manifest, blocks: &[BlockFigures]) -> Vec<Capacity>
         () if block.lost > 0 || block.duplicate_sends > 0 => Some("jobs lost or sent twice"),
         () if block.p95_ms.is_none_or(|p95| p95 > target_ms) => Some("p95 over the target"),
         () if block.falls_behind() => Some("delay kept rising"),
-        () if block.missed_schedule() => Some("the harness missed its schedule"),
+        () if block.missed_schedule() => Some(MISSED_SCHEDULE),
         () => None,
     };
     let steps: Vec<&BlockFigures> = blocks
@@ -62,6 +64,9 @@ pub fn check(arm: &str, capacities: &[Capacity], blocks: &[&BlockFigures]) -> Ch
         .iter()
         .rev()
         .filter(|capacity| capacity.arm == arm);
+    let was_late = own
+        .clone()
+        .any(|capacity| capacity.limited_by == MISSED_SCHEDULE);
     let best = own
         .filter_map(|capacity| Some((capacity.rate?, capacity)))
         .max_by(|a, b| a.0.total_cmp(&b.0));
@@ -87,13 +92,37 @@ pub fn check(arm: &str, capacities: &[Capacity], blocks: &[&BlockFigures]) -> Ch
                 detail,
             )
         }
-        None if blocks.iter().all(|block| block.missed_schedule()) => {
-            (Verdict::Inconclusive, "no step ran to its schedule".into())
-        }
+        None if was_late => (
+            Verdict::Inconclusive,
+            format!("{MISSED_SCHEDULE} at the lowest rate; use a quieter machine"),
+        ),
         None => (
             Verdict::Fail,
             "missed the target at the lowest rate, at every concurrency".into(),
         ),
     };
     Check::new("highest_rate", verdict, detail)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_missed_schedule_is_not_the_arms_failure() {
+        for (limited_by, verdict) in [
+            (MISSED_SCHEDULE, Verdict::Inconclusive),
+            ("p95 over the target", Verdict::Fail),
+        ] {
+            let capacity = Capacity {
+                arm: "inline".into(),
+                concurrency: 1,
+                rate: None,
+                p95_ms: None,
+                db_queries_per_second: None,
+                limited_by,
+            };
+            assert_eq!(check("inline", &[capacity], &[]).verdict, verdict);
+        }
+    }
 }

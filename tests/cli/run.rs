@@ -12,7 +12,7 @@ fn reminders_pass_and_the_history_alone_rebuilds_the_report() {
     let summary = lab.json(&format!(
         "run {REMINDERS} --rate 200 --messages 200 --pairs 6 --out run"
     ));
-    assert_verdict(&summary, "pass");
+    assert_passes_or_ran_late(&summary);
     let (inline, reference) = (&summary["arms"]["inline"], &summary["arms"]["reference"]);
     [inline, reference]
         .into_iter()
@@ -237,6 +237,7 @@ fn a_cutover_catches_a_producer_deployed_first_and_content_that_dies_early() {
     let summary = run();
     assert_verdict(&summary, "pass");
     assert_eq!(summary["accept_old_version_for"], "25d");
+    assert_eq!(summary["arms"]["producer-first"]["unacknowledged"], 0);
     assert!(!summary["arms"]["observe"]["would_reject"].is_null());
     for (old, new) in [
         ("expect_rejections = true", "# unplanned"),

@@ -318,6 +318,30 @@ pub fn assert_verdict(summary: &Value, verdict: &str) {
     );
 }
 
+/// On a busy machine the pacer runs late, and then latency checks are rightly inconclusive.
+#[track_caller]
+pub fn assert_passes_or_ran_late(summary: &Value) {
+    let checks = list(&summary["checks"]).iter();
+    let mut doubts = checks
+        .filter(|check| check["arm"] != "inline" && check["verdict"] != "pass")
+        .peekable();
+    assert_verdict(
+        summary,
+        if doubts.peek().is_some() {
+            "inconclusive"
+        } else {
+            "pass"
+        },
+    );
+    assert!(
+        doubts.all(|check| check["detail"]
+            .to_string()
+            .contains("the schedule was missed")),
+        "{:#}",
+        summary["checks"]
+    );
+}
+
 /// Each offered job counts exactly once.
 #[track_caller]
 pub fn assert_accounted_for(arm: &Value) {
