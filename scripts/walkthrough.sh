@@ -23,4 +23,4 @@ queuelab() {
   command queuelab "$@" || [[ $? = [13] && $1 =~ ^(run|report)$ ]]
 }
 export -f queuelab
-PATH="$outside/bin:$PATH" QUEUE_URL=$QUEUELAB_TEST_RABBITMQ DATABASE_URL=$QUEUELAB_TEST_POSTGRES bash -eux ../commands.sh
+PATH="$outside/bin:$PATH" QUEUE_URL=$QUEUELAB_TEST_RABBITMQ DATABASE_URL=$QUEUELAB_TEST_POSTGRES bash -euv ../commands.sh
