@@ -365,6 +365,7 @@ async fn sqs() {
 
 #[cfg(feature = "kafka")]
 #[tokio::test]
+#[ignore = "needs librdkafka's mock cluster"]
 async fn kafka() {
     let cluster = rdkafka::mocking::MockCluster::new(1).unwrap();
     let url = format!("kafka://{}", cluster.bootstrap_servers());
