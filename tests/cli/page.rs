@@ -11,11 +11,16 @@ const INSPECTION: &str = "<script>document.title = 'found ' + JSON.stringify({
 })</script>";
 
 fn inspect(lab: &Lab, page: String, width: u32) -> serde_json::Value {
-    lab.write("inspected.html", page + INSPECTION);
+    // The page's own policy forbids scripts and requests, so the copy goes without it.
+    assert!(page.contains("default-src 'none'"));
+    lab.write(
+        "inspected.html",
+        page.replace("Content-Security-Policy", "off") + INSPECTION,
+    );
     let offline = "--no-first-run --disable-background-networking --disable-component-update --disable-sync --disable-quic --host-resolver-rules='MAP * ~NOTFOUND'";
     // Chromium's sandbox does not start as root.
     let sandbox = "$([ $(id -u) = 0 ] && echo --no-sandbox)";
-    let dom = lab.shell(&format!("chromium --headless {sandbox} --disable-gpu {offline} --user-data-dir=profile --window-size={width},900 --dump-dom inspected.html")).exits(0).stdout;
+    let dom = lab.shell(&format!("chromium --headless {sandbox} --disable-gpu {offline} --user-data-dir=profile --window-size={width},900 --dump-dom \"file://$PWD/inspected.html\"")).exits(0).stdout;
     serde_json::from_str(
         dom.split("<title>found ")
             .nth(1)
