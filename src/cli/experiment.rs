@@ -96,15 +96,14 @@ impl Setup {
     }
 
     pub fn request(&self, mode: Mode) -> Request {
-        let words = std::env::args_os()
+        let mut words: Vec<String> = std::env::args_os()
             .skip(1)
-            .map(|word| word.to_string_lossy().into_owned());
-        let mut words: Vec<String> = words.collect();
+            .map(|word| word.to_string_lossy().into_owned())
+            .collect();
         // A server that the environment named is part of how to repeat the run.
         for (flag, url) in [("--queue", &self.queue), ("--db", &self.db)] {
             if let Some(url) = url
-                .as_ref()
-                .filter(|_| !words.iter().any(|word| word.starts_with(flag)))
+                && !words.iter().any(|word| word.starts_with(flag))
             {
                 words.extend([flag.to_owned(), url.clone()]);
             }

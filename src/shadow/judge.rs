@@ -12,8 +12,6 @@ use crate::size::Transport;
 pub const TRUNCATED: &str = "TRUNCATED";
 pub const UNREADABLE: &str = "UNREADABLE";
 
-/// Aligned so that it shares no cache line with what the reading thread writes.
-#[repr(align(128))]
 pub struct Judge {
     pub contract: Contract,
     /// The contract of `--against`.

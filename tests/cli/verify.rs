@@ -21,7 +21,9 @@ pub const CHECKS: [&str; 9] = [
 fn with_fault(kind: &str) -> Value {
     let summary = Lab::new().json(&format!("verify {REMINDERS} --count 60 --faults {kind}"));
     let arm = &summary["arms"]["reference"];
-    assert!(number(&arm["faults"][kind]) >= 2.0, "{arm:#}");
+    // Poison also fills a phase of its own.
+    let struck = if kind == "poison" { 62 } else { 2 };
+    assert_eq!(arm["faults"][kind], struck, "{arm:#}");
     assert_eq!(
         (&arm["duplicate_sends"], &arm["valid_not_sent"]),
         (&json!(0), &json!(0))
