@@ -58,11 +58,9 @@ fn pages_open_with_the_verdict_draw_their_charts_and_fetch_nothing() {
             );
         }
     }
-    let planted = inspect(
-        &lab,
-        lab.read("run/report.html") + "<img src=absent.png style='width:3000px;max-width:none'>",
-        1200,
-    );
+    // Two elements, since a missing image loses its width once it has failed to load.
+    let faults = "<img src=absent.png><div style='width:3000px;height:1px'></div>";
+    let planted = inspect(&lab, lab.read("run/report.html") + faults, 1200);
     assert!(
         planted["requests"] != 0 && planted["overflows"] == true,
         "{planted}"
