@@ -5,6 +5,8 @@ use std::ops::Range;
 pub struct FloatStyle {
     /// The powers of ten that are written without an exponent.
     plain: Range<i32>,
+    /// So is any larger number with a fraction.
+    large_fractions_are_plain: bool,
     /// `1.0`, not `1`.
     whole_has_point: bool,
     /// `1.0e+25`, not `1e+25`.
@@ -17,6 +19,7 @@ pub struct FloatStyle {
 
 pub const JAVASCRIPT: FloatStyle = FloatStyle {
     plain: -6..21,
+    large_fractions_are_plain: true,
     whole_has_point: false,
     mantissa_has_point: false,
     positive_exponent: "e+",
@@ -35,6 +38,7 @@ pub const PYTHON: FloatStyle = FloatStyle {
     ..GO
 };
 pub const RUBY: FloatStyle = FloatStyle {
+    plain: -4..15,
     mantissa_has_point: true,
     ..PYTHON
 };
@@ -45,13 +49,14 @@ pub const PHP: FloatStyle = FloatStyle {
 };
 pub const JAVA: FloatStyle = FloatStyle {
     plain: -3..7,
+    large_fractions_are_plain: false,
     positive_exponent: "E",
     negative_exponent: "E-",
     exponent_digits: 1,
     ..RUBY
 };
 pub const DOTNET: FloatStyle = FloatStyle {
-    plain: -4..15,
+    plain: -4..17,
     positive_exponent: "E+",
     negative_exponent: "E-",
     exponent_digits: 2,
@@ -72,7 +77,8 @@ impl FloatStyle {
                 ""
             }
         };
-        if self.plain.contains(&exponent) {
+        let is_large_fraction = exponent > 0 && number.fract() != 0.0;
+        if self.plain.contains(&exponent) || (is_large_fraction && self.large_fractions_are_plain) {
             let digits = number.abs().to_string();
             return format!("{sign}{digits}{}", point_if(self.whole_has_point, &digits));
         }

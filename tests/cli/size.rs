@@ -20,8 +20,10 @@ fn filling(bytes: usize) -> String {
 #[test]
 fn every_vector_of_every_encoder_matches() {
     let lab = Lab::new();
-    let vectors: Vec<Value> = lab
-        .read("tests/fixtures/encoders/vectors.jsonl")
+    let measured = ["vectors", "floats"]
+        .map(|name| lab.read(&format!("tests/fixtures/encoders/{name}.jsonl")));
+    let vectors: Vec<Value> = measured
+        .concat()
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect();
