@@ -37,9 +37,8 @@ pub fn execute(args: Args) -> Result<Verdict> {
         concurrencies: rising(&args.concurrency),
         duration: args.duration.0,
     };
-    let jobs = sweep.rates.iter().sum::<f64>()
-        * sweep.duration.as_secs_f64()
-        * sweep.concurrencies.len() as f64;
+    let steps = sweep.rates.iter().map(|rate| sweep.jobs_at(*rate) as f64);
+    let jobs = steps.sum::<f64>() * sweep.concurrencies.len() as f64;
     ensure!(
         (1.0..=MOST_JOBS).contains(&jobs),
         "a sweep takes from 1 to 20 million jobs for each arm; change --rates or --duration"

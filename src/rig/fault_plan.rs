@@ -20,7 +20,8 @@ impl Plan {
         let round: Duration = self
             .fault_kinds()
             .iter()
-            .filter_map(|kind| kind.aftermath(visibility))
+            .filter(|kind| kind.disturbs_others())
+            .map(|kind| kind.aftermath(visibility))
             .sum();
         let (load, faults) = (&mut self.scenario.load, &mut self.scenario.faults);
         if let (Mode::Verify, Rate::PerSecond(rate), false) =
@@ -39,13 +40,17 @@ impl FaultKind {
         !self.is_permanent() && self != LateReference
     }
 
+    fn disturbs_others(self) -> bool {
+        self.kills() || matches!(self, ReadOutage | SlowDatabase)
+    }
+
     /// For a fault that disturbs other jobs too, the time to leave before the next such fault. Any
     /// closer, and they could use up a job's receives through no fault of the worker.
-    fn aftermath(self, visibility: Duration) -> Option<Duration> {
-        match self {
-            _ if self.kills() => Some(visibility / 2),
-            ReadOutage | SlowDatabase => Some(Duration::from_millis(600)),
-            _ => None,
+    fn aftermath(self, visibility: Duration) -> Duration {
+        if self.kills() {
+            visibility / 2
+        } else {
+            Duration::from_millis(600)
         }
     }
 
@@ -121,7 +126,7 @@ impl Station {
         let mut rng =
             Xoshiro256PlusPlus::seed_from_u64(scenario.load.seed ^ jobs.first().unwrap_or(&0));
         let mut chosen = self.spread_disturbances(jobs, &mut rng);
-        kinds.retain(|kind| kind.aftermath(Duration::ZERO).is_none());
+        kinds.retain(|kind| !kind.disturbs_others());
         let mut free: Vec<u64> = jobs
             .iter()
             .copied()
@@ -149,11 +154,12 @@ impl Station {
         let (scenario, kinds) = (&self.plan.scenario, self.fault_kinds());
         let mut round: Vec<(FaultKind, f64)> = kinds
             .into_iter()
-            .filter_map(|kind| {
-                Some((
+            .filter(|kind| kind.disturbs_others())
+            .map(|kind| {
+                (
                     kind,
-                    kind.aftermath(scenario.queue.visibility.0)?.as_secs_f64(),
-                ))
+                    kind.aftermath(scenario.queue.visibility.0).as_secs_f64(),
+                )
             })
             .collect();
         round.shuffle(rng);

@@ -32,6 +32,12 @@ pub struct Sweep {
     pub duration: Duration,
 }
 
+impl Sweep {
+    pub fn jobs_at(&self, rate: f64) -> u64 {
+        (rate * self.duration.as_secs_f64()).ceil() as u64
+    }
+}
+
 pub struct Plan {
     pub scenario: Scenario,
     pub request: Request,
@@ -213,10 +219,7 @@ impl Plan {
             ..
         } = &self.scenario;
         let (sweep, items) = (&self.request.sweep, &self.corpus.items);
-        let longest_step = sweep
-            .rates
-            .last()
-            .map(|rate| (rate * sweep.duration.as_secs_f64()) as u64);
+        let longest_step = sweep.rates.last().map(|rate| sweep.jobs_at(*rate));
         let jobs = longest_step.unwrap_or(load.messages.max(load.hold_jobs()));
         let pool_bytes: u64 = items.iter().map(|item| item.content.bytes()).sum();
         let is_plain = database.url.starts_with("embedded:")

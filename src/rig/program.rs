@@ -352,7 +352,7 @@ impl<'a> Program<'a> {
                 }
                 next_job += scenario.load.warmup + self.plan.corpus.items.len() as u64;
                 for rate in &sweep.rates {
-                    let jobs = (rate * sweep.duration.as_secs_f64()).ceil() as u64;
+                    let jobs = sweep.jobs_at(*rate);
                     let first_job = next_job.next_multiple_of(self.plan.corpus.items.len() as u64);
                     let stretch = Stretch {
                         phase: Phase::Sweep,
