@@ -12,7 +12,7 @@ use crate::capture::{self, Capture, Listener};
 use crate::contract::path::Pointer;
 use crate::contract::{Contract, Schema};
 use crate::report::{self, shadow::Sheet};
-use crate::shadow::{Judge, Pipeline, Rule, Step, Summary, Tally, guess_id};
+use crate::shadow::{Collector, Judge, Judged, Pipeline, Rule, Summary, Tally, guess_id};
 use crate::size::declared_keys;
 use crate::units::{Share, grouped};
 use crate::verdict::Verdict;
@@ -74,55 +74,39 @@ fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
 pub fn execute(args: Args) -> Result<Verdict> {
     let (judge, rule) = args.judge()?;
     let interruptions = crate::signals::interruptions()?;
-    let (pipeline, skipped) = match args.listen {
+    let start = |records: Box<dyn Iterator<Item = _> + Send>| -> Result<_> {
+        let totals = Totals {
+            tally: Tally::default(),
+            sheet: args.output.out.as_deref().map(Sheet::create).transpose()?,
+        };
+        Ok(Pipeline::start(records, judge.clone(), totals))
+    };
+    let (skipped, pipeline) = match args.listen {
         Some(address) => {
             let listener = Listener::start(address, &args.reading)?;
             note(&format!(
                 "Listening on http://{}. Ctrl-C gives the report.",
                 listener.address()
             ));
-            let skipped = listener.skipped();
-            (Pipeline::start(listener, judge.clone()), skipped)
+            (listener.skipped(), start(Box::new(listener))?)
         }
         None => {
             let capture = Capture::open(&args.capture, &args.reading)?;
-            let skipped = capture.skipped();
-            (Pipeline::start(capture, judge.clone()), skipped)
+            (capture.skipped(), start(Box::new(capture))?)
         }
     };
-    let mut sheet = args.output.out.as_deref().map(Sheet::create).transpose()?;
     let is_live = args
         .capture
         .iter()
         .all(|path| path.as_os_str() == "-" || !(path.is_file() || path.is_dir()));
-    let mut tally = Tally::default();
-    let (mut last_totals, mut interrupted_at) = ((Instant::now(), 0), None);
-    let partial = loop {
-        if interruptions.try_recv().is_ok() {
-            interrupted_at = Some(Instant::now());
-        }
-        match pipeline.next(QUIET)? {
-            Step::Ended => break false,
-            Step::Idle if interrupted_at.is_some() => break !is_live,
-            Step::Idle => {}
-            Step::Judged(batch) => batch.iter().for_each(|judged| {
-                tally.add(judged);
-                sheet.iter_mut().for_each(|sheet| sheet.add(judged));
-            }),
-        }
-        if interrupted_at.is_some_and(|at| !is_live || at.elapsed() > LAST_CALL) {
-            break !is_live;
-        }
-        if is_live && last_totals.0.elapsed() >= TOTALS_EVERY && last_totals.1 < tally.total {
-            note(&format!(
-                "{} messages so far: {} valid, {} rejected",
-                grouped(tally.total),
-                grouped(tally.valid),
-                grouped(tally.rejected)
-            ));
-            last_totals = (Instant::now(), tally.total);
-        }
+    let is_interrupted = || interruptions.try_recv().is_ok();
+    let partial = if is_live {
+        follow(&pipeline, is_interrupted)?;
+        false
+    } else {
+        !reaches_its_end(&pipeline, is_interrupted)?
     };
+    let Totals { tally, sheet } = pipeline.finish()?;
     if tally.total == 0 {
         let passed_over: String = skipped
             .counts()
@@ -140,6 +124,53 @@ pub fn execute(args: Args) -> Result<Verdict> {
         point_to(folder);
     }
     Ok(summary.verdict)
+}
+
+fn reaches_its_end(pipeline: &Pipeline<Totals>, is_interrupted: impl Fn() -> bool) -> Result<bool> {
+    while !pipeline.ends_within(QUIET)? {
+        if is_interrupted() {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Prints running totals until the source ends, or falls quiet after Ctrl-C.
+fn follow(pipeline: &Pipeline<Totals>, is_interrupted: impl Fn() -> bool) -> Result<()> {
+    let (mut printed, mut seen, mut interrupted_at) = ((Instant::now(), 0), 0, None);
+    while !pipeline.ends_within(QUIET)? {
+        let (total, valid, rejected) =
+            pipeline.inspect(|Totals { tally, .. }| (tally.total, tally.valid, tally.rejected))?;
+        if interrupted_at.is_some_and(|at: Instant| total == seen || at.elapsed() > LAST_CALL) {
+            break;
+        }
+        seen = total;
+        interrupted_at = interrupted_at.or_else(|| is_interrupted().then(Instant::now));
+        if printed.0.elapsed() >= TOTALS_EVERY && printed.1 < total {
+            note(&format!(
+                "{} messages so far: {} valid, {} rejected",
+                grouped(total),
+                grouped(valid),
+                grouped(rejected)
+            ));
+            printed = (Instant::now(), total);
+        }
+    }
+    Ok(())
+}
+
+struct Totals {
+    tally: Tally,
+    sheet: Option<Sheet>,
+}
+
+impl Collector for Totals {
+    fn collect(&mut self, batch: &[Judged]) {
+        self.tally.add_all(batch);
+        if let Some(sheet) = &mut self.sheet {
+            batch.iter().for_each(|judged| sheet.add(judged));
+        }
+    }
 }
 
 impl Args {

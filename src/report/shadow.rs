@@ -293,7 +293,7 @@ impl Sheet {
 
     pub fn add(&mut self, judged: &Judged) {
         let Ok(writer) = &mut self.writer else { return };
-        let record = &judged.record;
+        let record = judged.record;
         // Standard input's name is no formula.
         let source = if record.source.name == "-" {
             "-".into()

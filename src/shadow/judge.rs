@@ -22,8 +22,8 @@ pub struct Judge {
     pub id: Option<Pointer>,
 }
 
-pub struct Judged {
-    pub record: Record,
+pub struct Judged<'a> {
+    pub record: &'a Record,
     /// After the last wrapper; `None` if unknown.
     pub bytes: Option<u64>,
     pub counted_bytes: u64,
@@ -46,7 +46,7 @@ pub enum Outcome {
     },
 }
 
-impl Judged {
+impl Judged<'_> {
     /// Empty if the message is valid.
     pub fn code(&self) -> &'static str {
         match &self.outcome {
@@ -65,7 +65,7 @@ impl Judged {
 }
 
 impl Judge {
-    pub fn judge(&self, record: Record) -> Judged {
+    pub fn judge<'a>(&self, record: &'a Record) -> Judged<'a> {
         let travelling = record.travelling(&self.transport, self.re_encode);
         let counted_bytes = travelling.as_ref().map_or(0, |known| known.counted_bytes);
         let is_forbidden = travelling

@@ -8,6 +8,6 @@ mod tally;
 
 pub use groups::Place;
 pub use judge::{Judge, Judged, guess_id};
-pub use pipeline::{Pipeline, Step};
+pub use pipeline::{Collector, Pipeline};
 pub use summary::{Finding, Part, Rule, Summary};
 pub use tally::Tally;

@@ -95,11 +95,16 @@ impl Ids {
 }
 
 impl Tally {
-    pub fn add(&mut self, judged: &Judged) {
-        let record = &judged.record;
+    pub fn add_all(&mut self, batch: &[Judged]) {
+        // In a loop of their own, the lookups' cache misses overlap.
+        batch.iter().for_each(|judged| self.note_repeats(judged));
+        batch.iter().for_each(|judged| self.add(judged));
+    }
+
+    fn add(&mut self, judged: &Judged) {
+        let record = judged.record;
         self.total += 1;
         self.note_source(record);
-        self.note_repeats(judged);
         self.note_size(judged);
         let version = match &judged.outcome {
             Outcome::Valid { version } => {
@@ -157,7 +162,7 @@ impl Tally {
     }
 
     fn note_repeats(&mut self, judged: &Judged) {
-        let record = &judged.record;
+        let record = judged.record;
         self.received_before += u64::from(record.receive_count.is_some_and(|count| count > 1));
         let broker_id = record
             .id
@@ -181,7 +186,7 @@ impl Tally {
         {
             return;
         }
-        let record = &judged.record;
+        let record = judged.record;
         let is_kept = record.is_whole() && record.message().len() <= LARGEST_KEPT_BODY;
         let message = if is_kept {
             Bytes::copy_from_slice(record.message())
@@ -206,7 +211,7 @@ impl Subset {
         self.total += 1;
         self.valid += u64::from(matches!(judged.outcome, Outcome::Valid { .. }));
         self.max_bytes = self.max_bytes.max(judged.bytes.unwrap_or(0));
-        self.first.add(&judged.record, None);
+        self.first.add(judged.record, None);
     }
 }
 
