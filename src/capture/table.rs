@@ -37,6 +37,16 @@ const TIME_NAMES: [&str; 7] = [
     "publishedat",
 ];
 
+const SEVERAL_BODIES: &str = "several columns hold JSON; name the body's with --body COLUMN";
+const NO_BODY: &str = "this looks like CSV, but no column is named or filled like a body; name it with \
+                       --body COLUMN, or pass --format jsonl to judge each line as it is";
+
+enum NoTable {
+    NotAHeader,
+    NoBody,
+    SeveralBodies,
+}
+
 pub struct Table {
     rows: Rows,
     columns: usize,
@@ -48,7 +58,7 @@ pub struct Table {
 impl Table {
     /// Looks for a header in the first lines, and consumes up to its end if there is one.
     pub fn find(buffer: &mut Buffer, path: &Path, named: Option<&str>) -> Result<Option<Self>> {
-        let mut start = 0;
+        let (mut start, mut without_body) = (0, None);
         for _ in 0..MOST_TITLE_LINES {
             let Some(first) = buffer.skip_space_from(start) else {
                 break;
@@ -57,7 +67,7 @@ impl Table {
                 break;
             };
             if matches!(buffer.data()[first], b'{' | b'[') {
-                break;
+                return Ok(None);
             }
             // An unnamed first column starts the line with its separator, which may be a tab.
             let before = memchr::memrchr(b'\n', &buffer.data()[..first]);
@@ -66,30 +76,32 @@ impl Table {
             let count = |separator: &u8| memchr::memchr_iter(*separator, line).count();
             let separator = SEPARATORS.into_iter().rev().max_by_key(count);
             let mut rows = Rows::new(separator.unwrap_or(b','));
-            if let Some(header_end) = rows.read(buffer, line_start)
-                && let Some(table) = Self::under_header(rows, buffer, header_end, named)
-            {
-                let table = table.map_err(|problem| {
-                    let lines_before = memchr::memchr_iter(b'\n', &buffer.data()[..first]).count();
-                    mistake(path, lines_before + 1, problem)
-                })?;
-                buffer.discard(header_end);
-                return Ok(Some(table));
+            let line = memchr::memchr_iter(b'\n', &buffer.data()[..first]).count() + 1;
+            if let Some(header_end) = rows.read(buffer, line_start) {
+                match Self::under_header(rows, buffer, header_end, named) {
+                    Ok(table) => {
+                        buffer.discard(header_end);
+                        return Ok(Some(table));
+                    }
+                    Err(NoTable::SeveralBodies) => return Err(mistake(path, line, SEVERAL_BODIES)),
+                    Err(NoTable::NoBody) => without_body = without_body.or(Some(line)),
+                    Err(NoTable::NotAHeader) => {}
+                }
             }
             start = end;
         }
-        Ok(None)
+        without_body.map_or(Ok(None), |line| Err(mistake(path, line, NO_BODY)))
     }
 
-    /// `None` if the row that `rows` has just read is not a header.
+    /// Takes the row that `rows` has just read as the header.
     fn under_header(
         mut rows: Rows,
         buffer: &mut Buffer,
         header_end: usize,
         named: Option<&str>,
-    ) -> Option<Result<Self, &'static str>> {
+    ) -> Result<Self, NoTable> {
         if rows.fields().any(looks_like_json) {
-            return None;
+            return Err(NoTable::NotAHeader);
         }
         let names: Vec<String> = rows.fields().map(plain_name).collect();
         let column = |name: &str| names.iter().position(|other| other == name);
@@ -102,23 +114,22 @@ impl Table {
             .filter(|index| holds_json(index) && !NOT_BODY_NAMES.contains(&&*names[*index]))
             .collect();
         let body = match (named, usual.clone().find(holds_json), &others[..]) {
-            (Some(named), ..) => column(&plain_name(named.as_bytes()))?,
+            (Some(named), ..) => {
+                column(&plain_name(named.as_bytes())).ok_or(NoTable::NotAHeader)?
+            }
             (None, Some(body), _) => body,
             (None, None, &[body]) if names.len() > 1 => body,
-            (None, None, [_, _, ..]) => {
-                return Some(Err(
-                    "several columns hold JSON; name the body's with --body COLUMN",
-                ));
-            }
-            (None, None, _) => usual.next()?,
+            (None, None, [_, _, ..]) => return Err(NoTable::SeveralBodies),
+            (None, None, _) if fits && names.len() > 1 => usual.next().ok_or(NoTable::NoBody)?,
+            (None, None, _) => usual.next().ok_or(NoTable::NotAHeader)?,
         };
-        Some(Ok(Self {
+        Ok(Self {
             columns: names.len(),
             body,
             id: first_of(&ID_NAMES),
             time: first_of(&TIME_NAMES),
             rows,
-        }))
+        })
     }
 
     pub fn next(&mut self, buffer: &mut Buffer, source: &Arc<Source>) -> Option<Record> {

@@ -117,6 +117,46 @@ fn captures_saved_as_people_save_them_give_the_clean_result() {
 }
 
 #[test]
+fn a_table_with_no_body_column_is_not_judged_as_lines() {
+    let lab = Lab::new();
+    lab.write("users.csv", "Users\nid;name\n1;Zoë\n2;Noor\n");
+    lab.run(&format!("shadow users.csv --schema {REMINDER}"))
+        .exits(2)
+        .says("users.csv:2")
+        .says("--body COLUMN");
+    assert_eq!(
+        shadow(&lab, "users.csv --format jsonl")["codes"],
+        json!({"MALFORMED_JSON": 4})
+    );
+    lab.write(
+        "damaged.jsonl",
+        format!("one, two\nthree, four\n{}\n", reminder("a")),
+    );
+    assert_eq!(
+        shadow(&lab, "damaged.jsonl")["codes"],
+        json!({"MALFORMED_JSON": 2})
+    );
+}
+
+#[test]
+fn a_long_capture_is_judged_whole_and_in_order_from_a_file_or_a_pipe() {
+    let lab = Lab::new();
+    lab.write_lines(
+        "long.jsonl",
+        (0..50_000).map(|job| reminder(&(job % 49_000).to_string())),
+    );
+    for source in ["long.jsonl", "- < long.jsonl"] {
+        let summary = shadow(&lab, source);
+        assert_eq!(summary["duplicate_ids"]["count"], 1000);
+        assert_eq!(summary["duplicate_ids"]["places"][0]["line"], 49_001);
+        let lines = rows(&lab, "judged")
+            .into_iter()
+            .map(|row| row["line"].parse::<u64>().unwrap());
+        assert!(lines.eq(1..=50_000));
+    }
+}
+
+#[test]
 fn a_body_cut_inside_a_character_does_not_swallow_the_next() {
     let lab = Lab::new();
     lab.write(
