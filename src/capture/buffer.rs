@@ -98,6 +98,14 @@ impl Buffer {
             return false;
         };
         if self.window.len() == self.filled {
+            if self.filled < READ_BYTES {
+                // Lets go of the room that a long record needed.
+                let rest = std::mem::replace(
+                    &mut self.window,
+                    BytesMut::with_capacity(self.filled + READ_BYTES),
+                );
+                self.window.extend_from_slice(&rest);
+            }
             self.window.resize(self.filled + READ_BYTES, 0);
         }
         loop {
