@@ -63,10 +63,10 @@ def measure(command: str, exits: tuple[int, ...] = (0,)) -> Cost:
     return Cost(seconds, cpu_seconds, usage.ru_maxrss / 1024, sum(workers.values()), output)
 
 
-def medians(**contestants: Callable[[], float]) -> dict[str, float]:
+def medians(repeats: int = REPEATS, /, **contestants: Callable[[], float]) -> dict[str, float]:
     """Takes turns, so that a drifting machine slows all alike."""
-    rounds = [{name: run() for name, run in contestants.items()} for _ in range(REPEATS)]
-    return {name: sorted(each[name] for each in rounds)[REPEATS // 2] for name in contestants}
+    rounds = [{name: run() for name, run in contestants.items()} for _ in range(repeats)]
+    return {name: sorted(each[name] for each in rounds)[repeats // 2] for name in contestants}
 
 
 def show(what: str, figure: float, most: float | None = None, least: float | None = None) -> None:

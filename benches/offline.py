@@ -43,6 +43,7 @@ def shadow() -> None:
         write("capture", messages(count, schema == INLINE))
         ours = f"queuelab shadow capture --schema {schema} --json"
         seconds = medians(
+            3 if schema == INLINE else 15,
             queuelab=partial(seconds_to_judge, ours, count),
             Ajv=partial(seconds_to_judge, f"node {PEERS}/shadow.js {schema} capture", count),
         )

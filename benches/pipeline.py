@@ -26,9 +26,13 @@ def growth() -> None:
 
 
 def held() -> None:
-    arm = run("--arm reference --rate 3000 --messages 90000 --pairs 1").json()["arms"]["reference"]
-    show("3,000 reference jobs a second for 30 s, completed", arm["completed"], least=90_000)
-    show("3,000 reference jobs a second for 30 s, p95 ms", arm["delay_ms"]["p95"], most=50)
+    """Seven runs, since the load nearly fills two cores and one run says little."""
+    flags = "--arm reference --rate 3000 --messages 90000 --pairs 1"
+    arms = [run(flags).json()["arms"]["reference"] for _ in range(7)]
+    name = "3,000 reference jobs a second for 30 s"
+    show(f"{name}, fewest completed", min(arm["completed"] for arm in arms), least=90_000)
+    for p95 in sorted(arm["delay_ms"]["p95"] for arm in arms):
+        show(f"{name}, p95 ms", p95, most=50)
 
 
 def million() -> None:
