@@ -133,3 +133,45 @@ fn no_worker_outlives_a_killed_run() {
     running.signal(Signal::SIGKILL).finish();
     wait_until(|| !is_alive(&lab, "child"));
 }
+
+/// Judges a recorded `verify` as if it had run an external worker on a broker that hides its
+/// deliveries, with the first `count` dead letters replaced by one for each of `receives`.
+fn with_dead_letters(count: usize, receives: &[u32]) -> Value {
+    let lab = Lab::new();
+    let mut events = lab
+        .shell("gzip -dc tests/fixtures/format-1/verify/history.jsonl.gz")
+        .exits(0)
+        .json_lines();
+    events[0]["manifest"]["sees_deliveries"] = json!(false);
+    events[0]["manifest"]["arms"][0]["worker"] = json!("node worker.js");
+    let (mut planted, mut left) = (Vec::new(), count);
+    for mut event in events {
+        if event.get("dead_letter").is_none() || left == 0 {
+            planted.push(event);
+            continue;
+        }
+        left -= 1;
+        for receive in receives {
+            event["dead_letter"]["receives"] = json!(receive);
+            planted.push(event.clone());
+        }
+    }
+    lab.write_lines("planted/history.jsonl", planted);
+    lab.json("report planted")
+}
+
+#[test]
+fn a_brokers_rare_duplicate_of_poison_is_not_the_workers_fault() {
+    for (count, receives, not_retried, one_audit) in [
+        (1, &[2, 1][..], "pass", "pass"),
+        (1, &[2, 2], "pass", "pass"),
+        (1, &[2], "fail", "pass"),
+        (1, &[1, 1], "pass", "fail"),
+        (1, &[1, 2, 3], "fail", "fail"),
+        (100, &[1, 2], "fail", "fail"),
+    ] {
+        let summary = with_dead_letters(count, receives);
+        assert_check(&summary, "poison_not_retried", not_retried);
+        assert_check(&summary, "one_audit_per_rejection", one_audit);
+    }
+}

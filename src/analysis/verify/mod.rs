@@ -28,6 +28,8 @@ struct Verifier<'a> {
     judged: &'a Judged<'a>,
     cases: &'a [Case<'a>],
     kills: Vec<u64>,
+    /// Invalid messages that the broker itself delivered twice.
+    delivered_twice: Vec<u64>,
     offenders: Vec<Offender>,
 }
 
@@ -42,6 +44,7 @@ pub fn checks(tally: &Tally, judged: &Judged) -> (Vec<Check>, Vec<Offender>) {
         judged,
         cases: &cases,
         kills: kills.collect(),
+        delivered_twice: delivered_twice(tally, &cases),
         offenders: Vec::new(),
     };
     let mut checks = vec![
@@ -68,6 +71,26 @@ pub fn checks(tally: &Tally, judged: &Judged) -> (Vec<Check>, Vec<Offender>) {
             .chain(judged.acknowledged()),
     );
     (checks, verifier.offenders)
+}
+
+/// An at-least-once broker may hand a message out twice, and a correct worker dead-letters both.
+/// A worker that never acknowledges looks the same, but on most messages, so only a few count.
+fn delivered_twice(tally: &Tally, cases: &[Case]) -> Vec<u64> {
+    let poison = cases.iter().filter(|case| case.is_poison());
+    let is_doubled = |case: &&Case| {
+        let receives = case
+            .dead_letters
+            .iter()
+            .filter_map(|letter| letter.receives);
+        case.dead_letters.len() == 2 && receives.max() == Some(2)
+    };
+    let doubled: Vec<u64> = poison
+        .clone()
+        .filter(is_doubled)
+        .map(|case| case.offer.job)
+        .collect();
+    let is_the_brokers = !tally.manifest.sees_deliveries && doubled.len() * 10 <= poison.count();
+    if is_the_brokers { doubled } else { Vec::new() }
 }
 
 impl Verifier<'_> {
@@ -281,9 +304,11 @@ impl Verifier<'_> {
             _ => {
                 // Where dead-lettering is a publish and then an acknowledgement, a kill can fall between.
                 let may_double = !manifest.sees_deliveries && !self.kills.is_empty();
+                let delivered_twice = self.delivered_twice.clone();
                 let offends = |case: &Case| {
                     case.dead_letters.is_empty()
                         || (case.dead_letters.len() > 1
+                            && !delivered_twice.contains(&case.offer.job)
                             && !(may_double && case.phase == Phase::Faults))
                 };
                 self.each(
@@ -305,11 +330,19 @@ impl Verifier<'_> {
         if !manifest.sees_dead_letters {
             return Check::new(NAME, Inconclusive, NO_DEAD_LETTERS);
         }
+        let delivered_twice = self.delivered_twice.clone();
         let receives = |case: &Case| {
             if manifest.sees_deliveries {
                 Some(case.deliveries.len())
+            } else if delivered_twice.contains(&case.offer.job) {
+                Some(1)
             } else {
-                Some(case.dead_letters.first()?.receives? as usize)
+                Some(
+                    case.dead_letters
+                        .iter()
+                        .filter_map(|letter| letter.receives)
+                        .max()? as usize,
+                )
             }
         };
         let offends = |case: &Case| {
