@@ -34,7 +34,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     }
     let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
     if damaged {
-        let line = line_at(&text, text.find('\u{FFFD}').unwrap_or(0));
+        let line = line_at(text.as_bytes(), text.find('\u{FFFD}').unwrap_or(0));
         return Err(mistake(
             path,
             line,
@@ -45,8 +45,9 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 /// The line, from 1, that holds the byte at `offset`.
-pub fn line_at(text: &str, offset: usize) -> usize {
-    memchr::memchr_iter(b'\n', &text.as_bytes()[..offset.min(text.len())]).count() + 1
+pub fn line_at(text: impl AsRef<[u8]>, offset: usize) -> usize {
+    let text = text.as_ref();
+    memchr::memchr_iter(b'\n', &text[..offset.min(text.len())]).count() + 1
 }
 
 /// An error of the form `file:line: problem; fix`.

@@ -68,7 +68,7 @@ pub fn layout(buffer: &mut Buffer, path: &Path, options: &Options) -> Result<Opt
         return pointer_layout(buffer, start, path, body, &found).map(Some);
     }
     if !starts_as_json && matches!(found, Layout::Documents { .. }) {
-        let line = crate::input::line_at(&String::from_utf8_lossy(&buffer.data()[..start]), start);
+        let line = crate::input::line_at(buffer.data(), start);
         let problem = "this line is not JSON, though a JSON dump follows; remove it";
         return Err(mistake(path, line, problem));
     }

@@ -9,7 +9,7 @@ use csv_core::{ReadRecordResult, ReaderBuilder};
 use super::buffer::Buffer;
 use super::dumps::{looks_like_json, parse_time};
 use super::{MAX_RECORD_BYTES, Record, Source};
-use crate::input::mistake;
+use crate::input::{line_at, mistake};
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const MOST_TITLE_LINES: usize = 20;
@@ -76,7 +76,7 @@ impl Table {
             let count = |separator: &u8| memchr::memchr_iter(*separator, line).count();
             let separator = SEPARATORS.into_iter().rev().max_by_key(count);
             let mut rows = Rows::new(separator.unwrap_or(b','));
-            let line = memchr::memchr_iter(b'\n', &buffer.data()[..first]).count() + 1;
+            let line = line_at(buffer.data(), first);
             if let Some(header_end) = rows.read(buffer, line_start) {
                 match Self::under_header(rows, buffer, header_end, named) {
                     Ok(table) => {
