@@ -108,6 +108,14 @@ pub fn cases(tally: &Tally) -> Vec<Case<'_>> {
 }
 
 impl Case<'_> {
+    /// The highest receive count on its dead letters.
+    pub fn most_receives(&self) -> Option<u32> {
+        self.dead_letters
+            .iter()
+            .filter_map(|letter| letter.receives)
+            .max()
+    }
+
     pub fn is_published(&self) -> bool {
         self.offer.published.is_some()
     }

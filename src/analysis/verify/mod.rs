@@ -29,7 +29,7 @@ struct Verifier<'a> {
     cases: &'a [Case<'a>],
     kills: Vec<u64>,
     /// Invalid messages that the broker itself delivered twice.
-    delivered_twice: Vec<u64>,
+    delivered_twice: &'a [u64],
     offenders: Vec<Offender>,
 }
 
@@ -39,12 +39,13 @@ pub fn checks(tally: &Tally, judged: &Judged) -> (Vec<Check>, Vec<Offender>) {
         _ => None,
     });
     let cases = cases::cases(tally);
+    let delivered_twice = delivered_twice(tally, &cases);
     let mut verifier = Verifier {
         tally,
         judged,
         cases: &cases,
         kills: kills.collect(),
-        delivered_twice: delivered_twice(tally, &cases),
+        delivered_twice: &delivered_twice,
         offenders: Vec::new(),
     };
     let mut checks = vec![
@@ -77,13 +78,7 @@ pub fn checks(tally: &Tally, judged: &Judged) -> (Vec<Check>, Vec<Offender>) {
 /// A worker that never acknowledges looks the same, but on most messages, so only a few count.
 fn delivered_twice(tally: &Tally, cases: &[Case]) -> Vec<u64> {
     let poison = cases.iter().filter(|case| case.is_poison());
-    let is_doubled = |case: &&Case| {
-        let receives = case
-            .dead_letters
-            .iter()
-            .filter_map(|letter| letter.receives);
-        case.dead_letters.len() == 2 && receives.max() == Some(2)
-    };
+    let is_doubled = |case: &&Case| case.dead_letters.len() == 2 && case.most_receives() == Some(2);
     let doubled: Vec<u64> = poison
         .clone()
         .filter(is_doubled)
@@ -304,7 +299,7 @@ impl Verifier<'_> {
             _ => {
                 // Where dead-lettering is a publish and then an acknowledgement, a kill can fall between.
                 let may_double = !manifest.sees_deliveries && !self.kills.is_empty();
-                let delivered_twice = self.delivered_twice.clone();
+                let delivered_twice = self.delivered_twice;
                 let offends = |case: &Case| {
                     case.dead_letters.is_empty()
                         || (case.dead_letters.len() > 1
@@ -330,19 +325,14 @@ impl Verifier<'_> {
         if !manifest.sees_dead_letters {
             return Check::new(NAME, Inconclusive, NO_DEAD_LETTERS);
         }
-        let delivered_twice = self.delivered_twice.clone();
+        let delivered_twice = self.delivered_twice;
         let receives = |case: &Case| {
             if manifest.sees_deliveries {
                 Some(case.deliveries.len())
             } else if delivered_twice.contains(&case.offer.job) {
                 Some(1)
             } else {
-                Some(
-                    case.dead_letters
-                        .iter()
-                        .filter_map(|letter| letter.receives)
-                        .max()? as usize,
-                )
+                Some(case.most_receives()? as usize)
             }
         };
         let offends = |case: &Case| {
