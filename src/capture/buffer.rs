@@ -39,6 +39,7 @@ pub struct Buffer {
     window: BytesMut,
     filled: usize,
     line: u64,
+    line_ending: u8,
     read: u64,
     rescanned: u64,
 }
@@ -69,6 +70,7 @@ impl Buffer {
             window: BytesMut::new(),
             filled: 0,
             line: 1,
+            line_ending: b'\n',
             read: 0,
             rescanned: 0,
         }
@@ -81,6 +83,10 @@ impl Buffer {
     /// The line of the first unconsumed byte.
     pub fn line(&self) -> u64 {
         self.line
+    }
+
+    pub fn end_lines_with(&mut self, byte: u8) {
+        self.line_ending = byte;
     }
 
     /// Why the stream ended early, if it did.
@@ -147,7 +153,7 @@ impl Buffer {
     /// is beyond a record's reach.
     pub fn line_end(&mut self, mut from: usize) -> Option<usize> {
         loop {
-            if let Some(at) = memchr::memchr(b'\n', &self.data()[from..]) {
+            if let Some(at) = memchr::memchr(self.line_ending, &self.data()[from..]) {
                 return Some(from + at);
             }
             from = self.filled;
@@ -172,7 +178,7 @@ impl Buffer {
     }
 
     fn count_lines(&mut self, count: usize) {
-        self.line += memchr::memchr_iter(b'\n', &self.window[..count]).count() as u64;
+        self.line += memchr::memchr_iter(self.line_ending, &self.window[..count]).count() as u64;
         self.filled -= count;
     }
 
@@ -222,7 +228,7 @@ impl Buffer {
     pub fn discard_line(&mut self) -> u64 {
         let (mut size, mut last) = (0, None);
         loop {
-            let newline = memchr::memchr(b'\n', self.data());
+            let newline = memchr::memchr(self.line_ending, self.data());
             let end = newline.unwrap_or(self.filled);
             size += end as u64;
             last = self.data()[..end].last().copied().or(last);

@@ -9,7 +9,7 @@ use csv_core::{ReadRecordResult, ReaderBuilder};
 use super::buffer::Buffer;
 use super::dumps::{looks_like_json, parse_time};
 use super::{MAX_RECORD_BYTES, Record, Source};
-use crate::input::{line_at, mistake};
+use crate::input::mistake;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
 const MOST_TITLE_LINES: usize = 20;
@@ -63,23 +63,24 @@ impl Table {
             let Some(first) = buffer.skip_space_from(start) else {
                 break;
             };
-            let Some(end) = buffer.line_end(first) else {
+            let Some((end, ending)) = line_break(buffer, first) else {
                 break;
             };
             if matches!(buffer.data()[first], b'{' | b'[') {
                 return Ok(None);
             }
             // An unnamed first column starts the line with its separator, which may be a tab.
-            let before = memchr::memrchr(b'\n', &buffer.data()[..first]);
+            let before = memchr::memrchr(ending, &buffer.data()[..first]);
             let line_start = before.map_or(0, |newline| newline + 1);
             let line = &buffer.data()[line_start..end];
             let count = |separator: &u8| memchr::memchr_iter(*separator, line).count();
             let separator = SEPARATORS.into_iter().rev().max_by_key(count);
             let mut rows = Rows::new(separator.unwrap_or(b','));
-            let line = line_at(buffer.data(), first);
+            let line = memchr::memchr_iter(ending, &buffer.data()[..first]).count() + 1;
             if let Some(header_end) = rows.read(buffer, line_start) {
                 match Self::under_header(rows, buffer, header_end, named) {
                     Ok(table) => {
+                        buffer.end_lines_with(ending);
                         buffer.discard(header_end);
                         return Ok(Some(table));
                     }
@@ -161,7 +162,7 @@ impl Table {
     }
 
     fn fits(&self, text: &[u8]) -> bool {
-        let spans_lines = memchr::memchr(b'\n', text.trim_ascii_end()).is_some();
+        let spans_lines = memchr::memchr2(b'\n', b'\r', text.trim_ascii_end()).is_some();
         let balanced = || memchr::memchr_iter(b'"', text).count().is_multiple_of(2);
         let mut extra = self.rows.fields().skip(self.columns);
         self.rows.len() >= self.columns
@@ -181,6 +182,16 @@ impl Table {
             timestamp_us: text(self.time).and_then(|time| parse_time(&time)),
             ..Record::new(source, line, body.into())
         }
+    }
+}
+
+/// Where the line at `from` ends, and in which byte: Excel's "CSV (Macintosh)" has CR alone.
+fn line_break(buffer: &mut Buffer, from: usize) -> Option<(usize, u8)> {
+    let newline = buffer.line_end(from);
+    let text = &buffer.data()[from..newline.unwrap_or(buffer.data().len())];
+    match memchr::memchr(b'\r', text.trim_ascii_end()) {
+        Some(at) => Some((from + at, b'\r')),
+        None => Some((newline?, b'\n')),
     }
 }
 

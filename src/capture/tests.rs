@@ -132,6 +132,6 @@ proptest! {
     ) {
         let lines: Vec<u64> = read(file.as_bytes()).unwrap_or_default().iter().map(|one| one.line).collect();
         prop_assert!(lines.is_sorted());
-        prop_assert!(lines.iter().all(|&line| line <= file.split('\n').count() as u64));
+        prop_assert!(lines.iter().all(|&line| line <= file.split(['\n', '\r']).count() as u64));
     }
 }

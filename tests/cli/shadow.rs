@@ -117,6 +117,27 @@ fn captures_saved_as_people_save_them_give_the_clean_result() {
 }
 
 #[test]
+fn a_damaged_row_takes_no_other_with_it_under_any_line_ending() {
+    let lab = Lab::new();
+    let row = |body: Value| format!("1,\"{}\"", body.to_string().replace('"', "\"\""));
+    let (valid, invalid) = (row(reminder("a")), row(json!({})));
+    let lines = ["Outbox", "", "id,payload", &valid, "2", &invalid, ""];
+    for ending in ["\n", "\r\n", "\r\r\n", "\r"] {
+        lab.write("outbox.csv", lines.join(ending));
+        shadow(&lab, "outbox.csv");
+        let found: Vec<String> = rows(&lab, "judged")
+            .iter()
+            .map(|row| format!("{} {}", row["line"], row["code"]))
+            .collect();
+        assert_eq!(
+            found,
+            ["4 ", "5 UNREADABLE", "6 SCHEMA_FIELD"],
+            "{ending:?}"
+        );
+    }
+}
+
+#[test]
 fn a_table_with_no_body_column_is_not_judged_as_lines() {
     let lab = Lab::new();
     lab.write("users.csv", "Users\nid;name\n1;Zoë\n2;Noor\n");
