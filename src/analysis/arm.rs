@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use hdrhistogram::Histogram;
 use serde::Serialize;
 
-use super::blocks::BlockFigures;
+use super::blocks::{BlockFigures, missed_schedule};
 use super::series::Series;
 use super::stats::{Delays, Estimate};
 use super::tally::{BlockTally, Outcome, Repeat, Tally};
@@ -183,6 +183,11 @@ impl ArmFigures {
             sizes,
             counts,
         }
+    }
+
+    pub fn missed_schedule(&self) -> bool {
+        let both = self.send_lag_ms.p95.zip(self.delay_ms.p95);
+        both.is_some_and(|(lag, delay)| missed_schedule(lag, delay))
     }
 }
 

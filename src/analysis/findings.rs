@@ -2,8 +2,11 @@
 
 use super::{ArmFigures, Comparison, Summary};
 use crate::history::Mode;
+use crate::scenario::Rate;
 use crate::units::{grouped, milliseconds, rounded_bytes};
 use crate::verdict::{Check, Verdict};
+
+const LATE_HARNESS: &str = "queuelab released jobs late, so do not rely on this run's delays or on their comparison. Run it again on a quieter machine, or at a lower --rate.";
 
 impl Summary {
     pub(super) fn write_headline(&self) -> String {
@@ -97,6 +100,10 @@ impl Summary {
     pub(super) fn write_findings(&self) -> Vec<String> {
         let mut findings: Vec<String> = Vec::new();
         if self.setup.mode == Mode::Compare {
+            let is_paced = !matches!(self.setup.rate, Some(Rate::Burst | Rate::Max));
+            if is_paced && self.arms.iter().any(ArmFigures::missed_schedule) {
+                findings.push(LATE_HARNESS.into());
+            }
             findings.extend(
                 self.comparisons
                     .iter()

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::arm::ArmFigures;
-use super::blocks::{BlockFigures, LONG_BLOCK_S, missed_schedule};
+use super::blocks::{BlockFigures, LONG_BLOCK_S};
 use super::comparison::Comparison;
 use super::stats::FEWEST_BLOCKS;
 use crate::history::{Manifest, Mode, Phase};
@@ -403,20 +403,18 @@ impl Judged<'_> {
 
     /// A latency check means nothing if the harness itself was late.
     fn unless_late(&self, check: Check) -> Check {
-        match self.arm.send_lag_ms.p95.zip(self.arm.delay_ms.p95) {
-            Some((lag, delay)) if missed_schedule(lag, delay) => {
-                let detail = format!(
-                    "the schedule was missed (p95 send lag {}), so this cannot be trusted: {}",
-                    milliseconds(Some(lag)),
-                    check.detail
-                );
-                Check {
-                    verdict: Inconclusive,
-                    detail,
-                    ..check
-                }
-            }
-            _ => check,
+        if !self.arm.missed_schedule() {
+            return check;
+        }
+        let detail = format!(
+            "the schedule was missed (p95 send lag {}), so this cannot be trusted: {}",
+            milliseconds(self.arm.send_lag_ms.p95),
+            check.detail
+        );
+        Check {
+            verdict: Inconclusive,
+            detail,
+            ..check
         }
     }
 }

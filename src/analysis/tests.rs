@@ -34,12 +34,14 @@ struct Synthetic {
     jobs: u64,
     shards: u32,
     seed: u64,
+    lag_us: u32,
 }
 
 const USUAL: Synthetic = Synthetic {
     jobs: 200,
     shards: 1,
     seed: 1,
+    lag_us: 0,
 };
 
 impl Synthetic {
@@ -118,6 +120,7 @@ impl Synthetic {
                 arm,
                 job,
                 due,
+                lag: self.lag_us,
                 published: Some(1),
                 bytes: 100,
                 hash: Some(job),
@@ -171,6 +174,22 @@ fn check(summary: &Summary, name: &str) -> Verdict {
 fn a_healthy_history_passes() {
     let summary = USUAL.summary(|_| Fate::SentAfterMs(5.0));
     assert_eq!(summary.verdict, Verdict::Pass, "{:?}", summary.reasons);
+}
+
+#[test]
+fn a_late_pacer_leaves_delay_unjudged_and_says_what_to_do() {
+    for (lag_us, delay_ms, verdict) in [
+        (1_900, 5.0, Verdict::Pass),
+        (4_000, 50.0, Verdict::Pass),
+        (4_000, 30.0, Verdict::Inconclusive),
+    ] {
+        let summary = Synthetic { lag_us, ..USUAL }.summary(|_| Fate::SentAfterMs(delay_ms));
+        assert_eq!(summary.verdict, verdict, "{:?}", summary.reasons);
+        assert_eq!(
+            summary.findings[0].contains("quieter machine"),
+            verdict == Verdict::Inconclusive
+        );
+    }
 }
 
 #[test]
@@ -239,8 +258,8 @@ fn differences_found(histories: u64, shift: f64) -> usize {
         let mut drift = 0.0_f64;
         let summary = Synthetic {
             jobs: 40,
-            shards: 1,
             seed: *seed,
+            ..USUAL
         }
         .summary(|place| {
             if place.index == 0 {
